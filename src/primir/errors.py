@@ -1,0 +1,58 @@
+"""Every error derives from `Error`, and from the built-in that a NumPy user would catch."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of everything that primir raises."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value that makes no sense."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument has the wrong type, structure or dtype."""
+
+
+class ShapeError(Error, ValueError):
+    """Sizes do not fit together."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index lies outside its axis."""
+
+
+class AxisError(Error, ValueError, IndexError):
+    """An axis lies outside the rank."""
+
+
+class DivisionByZeroError(Error, ZeroDivisionError):
+    """An integer was divided by zero."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A program needs more memory than the system grants."""
+
+
+class TraceError(Error, TypeError):
+    """Python asked a traced value for something that is known only at run time."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The request is valid, but primir lacks the op or the rule."""
+
+
+class FormatError(Error, ValueError):
+    """A file or a text cannot be read."""
+
+
+class VerifyError(Error, ValueError):
+    """A graph breaks a rule of the IR."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    from difflib import get_close_matches
+
+    return "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, list(known), n=1))

@@ -1,0 +1,74 @@
+"""Runs shape rules, and collects what they need but cannot prove."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import NamedTuple
+
+from primir.errors import ShapeError
+from primir.ir.attrs import Attrs
+from primir.ir.definition import OpDef
+from primir.ir.graph import Graph
+from primir.ir.types import TensorType
+from primir.shape import Relation, Shape, Size
+
+
+class Requirement(NamedTuple):
+    relation: Relation
+    message: str
+
+
+Inferred = tuple[tuple[TensorType, ...], tuple[Requirement, ...]]
+
+_requirements: ContextVar[list[Requirement]] = ContextVar("requirements")
+
+
+def require(relation: Relation, message: str) -> None:
+    """In a shape rule: fails now if `relation` is false, and has it checked at run time if unknown."""
+    verdict = relation.decide()
+    if verdict is False:
+        raise ShapeError(f"{message} (needs {relation})")
+    if verdict is None:
+        _requirements.get().append(Requirement(relation, message))
+
+
+def same_size(a: Size, b: Size, message: str) -> Size:
+    """In a shape rule: requires two sizes to be equal, and gives the plainer."""
+    if a == b:
+        return a
+    require(Relation(a, "==", b), message)
+    return b if isinstance(b, int) else a
+
+
+def same_shape(shapes: Sequence[Shape], message: str) -> Shape:
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape != result:
+            if len(shape) != len(result):
+                raise ShapeError(f"{message}: {result} and {shape} differ in rank")
+            result = tuple(same_size(a, b, message) for a, b in zip(result, shape))
+    return result
+
+
+def infer(op: OpDef, types: tuple[TensorType, ...], attrs: Attrs, regions: tuple[Graph, ...]) -> Inferred:
+    return _run_rule(op, types, attrs, regions) if regions else _memoised_rule(op, types, attrs)
+
+
+def _run_rule(
+    op: OpDef, types: tuple[TensorType, ...], attrs: Attrs, regions: tuple[Graph, ...] = ()
+) -> Inferred:
+    requirements: list[Requirement] = []
+    token = _requirements.set(requirements)
+    try:
+        if "shape" in op.rules:
+            results = op.apply("shape", types, attrs, *regions)
+        else:
+            results = op.rules["derived_shape"](op, types, attrs)
+    finally:
+        _requirements.reset(token)
+    return (results,) if isinstance(results, TensorType) else tuple(results), tuple(requirements)
+
+
+_memoised_rule = lru_cache(maxsize=1 << 13)(_run_rule)

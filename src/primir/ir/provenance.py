@@ -1,0 +1,90 @@
+"""Where an op came from and what part of training it plays: the guards that stamp each op."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextvars import ContextVar
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+import optree
+
+from primir.errors import ArgumentError
+
+ROLES = ("forward", "backward", "optimize")
+
+_LIBRARY_FOLDERS = tuple(
+    os.path.dirname(str(path)) + os.sep for path in (os.path.dirname(__file__), np.__file__, optree.__file__)
+)
+
+
+class Origin(tuple[str, ...]):
+    """The user's line or the model's node, then each composite and gradient that an op came through."""
+
+    __slots__ = ()
+
+    def through(self, step: str) -> Origin:
+        return Origin((*self, step))
+
+    def __str__(self) -> str:
+        return " > ".join(self)
+
+
+class Tags(NamedTuple):
+    op_role: str = "forward"
+    chunk_id: int | None = None
+    comp_op_name: str | None = None
+    origin: Origin = Origin()
+    recompute: int = 0
+    """Non-zero on a deliberate second computation, which must not merge with the first."""
+    derived: bool = False
+    """Made by a derivative rule, and so free to be reordered, factored or fused into an FMA."""
+
+
+_tags: ContextVar[Tags] = ContextVar("tags", default=Tags())  # noqa: B039
+current_tags = _tags.get
+
+
+class tagged:
+    """Stamps every op built inside the `with` block with exactly these tags."""
+
+    __slots__ = ("_tags", "_token")
+
+    def __init__(self, tags: Tags) -> None:
+        self._tags = tags
+
+    def __enter__(self) -> None:
+        self._token = _tags.set(self._tags)
+
+    def __exit__(self, *error: object) -> None:
+        _tags.reset(self._token)
+
+
+def guard(**changes: Any) -> tagged:
+    """Sets `op_role`, `chunk_id`, `comp_op_name` or `origin` for the ops built in a `with` block.
+
+    Guards nest, and each thread has its own.
+    """
+    if unknown := changes.keys() - set(Tags._fields):
+        raise ArgumentError(f"guard takes op_role, chunk_id, comp_op_name and origin, not {min(unknown)}")
+    if changes.get("op_role", "forward") not in ROLES:
+        raise ArgumentError(f"op_role is one of {', '.join(ROLES)}, not {changes['op_role']!r}")
+    if isinstance(changes.get("origin"), str):
+        changes["origin"] = Origin([changes["origin"]])
+    return tagged(current_tags()._replace(**changes))
+
+
+def user_line() -> str:
+    """The innermost `file:line` on the stack that is not primir's or NumPy's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _is_library(frame.f_code):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "<unknown>"
+
+
+@lru_cache(maxsize=4096)
+def _is_library(code: CodeType) -> bool:
+    return code.co_filename.startswith(_LIBRARY_FOLDERS)

@@ -1,0 +1,1 @@
+"""The primitives: the only ops that a back end has to implement."""

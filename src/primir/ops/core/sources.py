@@ -1,0 +1,79 @@
+"""Ops that make values from nothing, and ops that bind and check sizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from primir.errors import ArgumentTypeError, ShapeError
+from primir.ir import Op, TensorType, Value, current_builder
+from primir.ir.types import INT64
+from primir.ops.contents import contents
+from primir.ops.expansion import relation_of
+from primir.ops.operator import declare
+from primir.ops.promotion import cast
+from primir.ops.tensor import Tensor
+from primir.shape import Relation, Size, fresh_symbol
+
+ops = declare(__file__, "internal")
+iota = ops.iota
+
+
+@ops.constant.shape
+def _(*, values: tuple[Any, ...], type: TensorType) -> TensorType:
+    if len(values) != type.numel:
+        raise ShapeError(f"{len(values)} values do not fill {type}")
+    return type
+
+
+@ops.constant.reference
+def _(*, values: tuple[Any, ...], type: Any) -> np.ndarray:
+    exact = np.array(values, np.uint64 if type.dtype == np.uint64 else None)
+    return exact.astype(type.dtype).reshape(type.shape)
+
+
+ops.weight.shape(lambda *, name, type: type)
+iota.shape(lambda *, size: TensorType((size,), INT64))
+iota.reference(lambda *, size: np.arange(size, dtype=INT64))
+
+
+@ops.require.shape
+@ops.require.reference
+def _(*, left: Size, kind: Any, right: Size, message: str) -> tuple[()]:
+    if (relation := Relation(left, kind, right)).decide() is False:
+        raise ShapeError(f"{message} (needs {relation})")
+    return ()
+
+
+def _drop_proved(op: Op) -> Sequence[Value] | None:
+    return () if relation_of(op.attrs).decide() else None
+
+
+ops.require.definition.attach("fold", _drop_proved)
+
+
+@ops.bind_size.shape
+def _(x: TensorType, *, binds: Size, at_least: bool) -> tuple[()]:
+    if x is not TensorType((), INT64):
+        raise ArgumentTypeError("a size comes from an int64 scalar")
+    return ()
+
+
+def size_of(x: Tensor, at_least: bool = False) -> Size:
+    """An integer scalar as a size. Unless its contents are known, that is a new symbol.
+
+    The symbol is new to the graph, so this belongs in plain functions, never in a decomposition.
+    """
+    builder = current_builder()
+    value = builder.localize(cast(x, INT64).value)
+    if (known := contents(value)) is not None:
+        return known.item()
+    if value not in builder.bound_sizes:
+        builder.bound_sizes[value] = fresh_symbol()
+        ops.bind_size.bind(Tensor(value), binds=builder.bound_sizes[value], at_least=at_least)
+    return builder.bound_sizes[value]
+
+
+def require_size(left: Size, kind: Any, right: Size, message: str) -> None:
+    """In a decomposition or a plain function: fails now, or when the program runs, unless this holds."""
+    current_builder().require(Relation(left, kind, right), message)

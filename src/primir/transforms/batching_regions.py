@@ -1,0 +1,201 @@
+"""`vmap` of ops with regions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from primir.ir import Graph, Op, is_float
+from primir.ops.core import control
+from primir.ops.core.control import cond_tensors, scan_tensors, trace_regions, while_tensors
+from primir.ops.core.elementwise import stop_gradient, where
+from primir.ops.core.reduction import max, sum
+from primir.ops.core.views import expand_dims, pad_axis, swapaxes
+from primir.ops.tensor import Tensor
+from primir.shape import Size
+from primir.transforms.batching import Batched, batch, one_by_one, with_batch_axis
+from primir.transforms.decompose import expand, is_composite
+from primir.transforms.derivative_regions import DerivativeRule, run, select, split, spread
+from primir.transforms.forward import Tangents, or_zeros
+from primir.transforms.reverse import Backward
+
+
+def _varies(graph: Graph, batched: Sequence[bool]) -> list[bool]:
+    """Which outputs may differ between examples."""
+    varying = set(select(graph.inputs, batched))
+    for op in graph.ops:
+        if not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+    return [value in varying for value in graph.outputs]
+
+
+def _loop_flags(body: Graph, batched: list[bool], carried: int) -> list[bool]:
+    grown = [a or b for a, b in zip(batched[:carried], _varies(body, batched))] + batched[carried:]
+    return batched if grown == batched else _loop_flags(body, grown, carried)
+
+
+def _raised(
+    tensors: Sequence[Tensor], has: Sequence[bool], needs: Sequence[bool], size: Size
+) -> list[Tensor]:
+    return with_batch_axis(tensors, [flag or not need for flag, need in zip(has, needs)], size)
+
+
+def _run_batched(
+    graph: Graph, inputs: Sequence[Tensor], has: list[bool], needs: list[bool], size: Size
+) -> list[Tensor]:
+    return _raised(*batch(graph, inputs, has, size), needs, size)
+
+
+def _is_safe_to_run(graph: Graph) -> bool:
+    """Whether running a branch that an example did not take can neither fail nor hang."""
+    return not any(
+        op.name == "while_loop"
+        or op.has("ordered")
+        or (op.has("may_fail") and not (op.name == "pow" and is_float(op.result.dtype)))
+        or (is_composite(op.definition) and not _is_safe_to_run(expand(op)))
+        for op in graph.walk()
+    )
+
+
+def _batch_cond(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> Batched:
+    (predicate, *inputs), (if_true, if_false) = operands, op.regions
+    everything = [True] * len(op.results)
+    if not batched[0]:
+        flags = [a or b for a, b in zip(_varies(if_true, batched[1:]), _varies(if_false, batched[1:]))]
+        arguments = (inputs, batched[1:], flags, size)
+        return cond_tensors(
+            predicate, lambda: _run_batched(if_true, *arguments), lambda: _run_batched(if_false, *arguments)
+        ), flags
+    if not all(map(_is_safe_to_run, op.regions)):
+        return one_by_one(op, operands, batched, size), everything
+
+    def choose(taken: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return where(expand_dims(taken, range(1, a.ndim)), a, b)
+
+    def run_branch(branch: Graph, taken: Tensor) -> list[Tensor]:
+        # No gradient flows back from a branch that an example did not take, not even NaN.
+        flags = [flag or is_float(x.dtype) for x, flag in zip(inputs, batched[1:])]
+        raised = _raised(inputs, batched[1:], flags, size)
+        guarded = [choose(taken, x, stop_gradient(x)) if is_float(x.dtype) else x for x in raised]
+        return _run_batched(branch, guarded, flags, everything, size)
+
+    both = zip(run_branch(if_true, predicate), run_branch(if_false, ~predicate))
+    return [choose(predicate, a, b) for a, b in both], everything
+
+
+def _batch_scan(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> Batched:
+    (body,), carried, scanned = op.regions, op.attrs["carried"], op.attrs["scanned"]
+    flags = _loop_flags(body, batched, carried)
+    needs = flags[:carried] + _varies(body, flags)[carried:]
+    carry, xs, fixed = split(_raised(operands, batched, flags, size), carried, scanned)
+
+    def steps_first(tensors: list[Tensor], has: list[bool]) -> list[Tensor]:
+        return [swapaxes(x, 0, 1) if flag else x for x, flag in zip(tensors, has)]
+
+    def step(*state: Tensor) -> list[Tensor]:
+        return _run_batched(body, [*state, *fixed], flags, needs, size)
+
+    results = scan_tensors(
+        step, carry, steps_first(xs, flags[carried:]), op.attrs["length"], op.attrs["reverse"]
+    )
+    return results[:carried] + steps_first(results[carried:], needs[carried:]), needs
+
+
+def _batch_while(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> Batched:
+    (test, body), carried = op.regions, op.attrs["carried"]
+    flags = _loop_flags(body, batched, carried)
+    if diverges := _varies(test, flags)[0]:
+        # The loop runs until the last example is done. One that has finished keeps its values.
+        flags = [True] * carried + batched[carried:]
+        plain = body
+
+        def step_if_due(*inputs: Tensor) -> list[Tensor]:
+            return cond_tensors(run(test, inputs)[0], lambda: run(plain, inputs), lambda: inputs[:carried])
+
+        (body,), _ = trace_regions([step_if_due], plain.input_types)
+    carry, fixed = split(_raised(operands, batched, flags, size), carried)
+
+    def goes_on(*state: Tensor) -> Tensor:
+        (due,) = _run_batched(test, [*state, *fixed], flags, [diverges], size)
+        return max(pad_axis(due, 0, 0, 1)) if diverges else due
+
+    def step(*state: Tensor) -> list[Tensor]:
+        return _run_batched(body, [*state, *fixed], flags, flags[:carried], size)
+
+    return while_tensors(goes_on, step, carry), flags[:carried]
+
+
+@dataclass(frozen=True, eq=False)
+class _BatchedRule:
+    """A derivative rule, applied to each example."""
+
+    rule: DerivativeRule
+    body: Graph
+    batched: list[bool]
+    size: Size
+
+    def _mapped(
+        self, function: Callable[..., list[Tensor]], tensors: list[Tensor], has: list[bool]
+    ) -> list[Tensor]:
+        types = [x.type.with_shape(x.sizes[1:]) if flag else x.type for x, flag in zip(tensors, has)]
+        (graph,), captured = trace_regions([function], types)
+        return with_batch_axis(
+            *batch(graph, tensors + captured, has + [False] * len(captured), self.size), self.size
+        )
+
+    def pushforward(self, operands: list[Tensor], tangents: Tangents) -> tuple[list[Tensor], Tangents]:
+        given = [dx is not None for dx in tangents]
+
+        def jvp(*tensors: Tensor) -> list[Tensor]:
+            primals, rest = split(tensors, len(operands))
+            results, result_tangents = self.rule.pushforward(primals, spread(rest, given))
+            return results + or_zeros(result_tangents, results)
+
+        tensors = operands + [dx for dx in tangents if dx is not None]
+        results, rest = split(
+            self._mapped(jvp, tensors, self.batched + select(self.batched, given)), len(self.body.outputs)
+        )
+        return results, list(rest)
+
+    def pullback(self, operands: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Backward]:
+        results = self._mapped(
+            lambda *primals: self.rule.pullback(list(primals), wanted)[0], operands, self.batched
+        )
+
+        def vjp(*tensors: Tensor) -> list[Tensor]:
+            primals, cotangents = split(tensors, len(operands))
+            return select(or_zeros(self.rule.pullback(primals, wanted)[1](list(cotangents)), primals), wanted)
+
+        def backward(cotangents: Tangents) -> Tangents:
+            gradients = self._mapped(
+                vjp, operands + or_zeros(cotangents, results), self.batched + [True] * len(results)
+            )
+            return spread(
+                [ct if flag else sum(ct, 0) for ct, flag in zip(gradients, select(self.batched, wanted))],
+                wanted,
+            )
+
+        return results, backward
+
+    def __repr__(self) -> str:
+        return f"vmap({self.rule!r})"
+
+
+def _batch_call(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> Batched:
+    (body,), rule = op.regions, op.attrs["rule"]
+    everything = [True] * len(op.results)
+    regions, _ = trace_regions(
+        [lambda *inputs: _run_batched(body, inputs, batched, everything, size)], [x.type for x in operands]
+    )
+    return control.call.bind(
+        *operands, regions=regions, rule=rule and _BatchedRule(rule, body, batched, size)
+    ), everything
+
+
+for _op, _rule in (
+    (control.cond, _batch_cond),
+    (control.scan, _batch_scan),
+    (control.while_loop, _batch_while),
+    (control.call, _batch_call),
+):
+    _op.definition.attach("batch_regions", _rule)

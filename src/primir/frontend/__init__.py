@@ -1,0 +1,1 @@
+"""What users call: `Program`, tracing, `jit` and the function transforms."""

@@ -1,0 +1,301 @@
+"""`jit`: traces a function once per kind of call, and runs the compiled graph from then on."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any
+
+import numpy as np
+from optree import tree_flatten
+
+from primir.errors import ArgumentError, ArgumentTypeError, Error, suggestion
+from primir.frontend.captures import Captures
+from primir.frontend.declared_shapes import Declared, declared_sizes
+from primir.frontend.nests import Tree, flatten, leaf_names
+from primir.frontend.program import Program
+from primir.frontend.tracing import trace_outermost
+from primir.ir import Graph, TensorType, Value, active_builder
+from primir.ir.attrs import exact_key
+from primir.ir.printer import format_graph
+from primir.ops.dim import Example, current_example
+from primir.ops.tensor import is_weak, to_array
+from primir.rewrite import Rebuild
+from primir.runtime import Runner, runner_for
+from primir.runtime.binding import bind_sizes
+from primir.shape import Expr, Relation, Size, symbol, symbols_in
+
+
+@dataclass(slots=True, eq=False)
+class _Trace:
+    runner: Runner
+    results: Tree
+    captures: Captures
+
+
+@dataclass(slots=True)
+class _Family:
+    """The calls that share nesting, static arguments, dtypes and ranks."""
+
+    names: list[str]
+    declared: list[Declared]
+    shapes: list[tuple[Size, ...]]
+    traces: list[_Trace] = field(default_factory=list)
+
+
+class _Call:
+    """One call's arguments, taken apart."""
+
+    def __init__(self, function: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            self.bound = function.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{function.__name__}: {error}") from None
+        given = self.bound.arguments
+        self.statics = {name: value for name, value in given.items() if name in function.static_argnames}
+        self.parameters = [name for name in given if name not in self.statics]
+        self.leaves, self.tree = flatten([given[name] for name in self.parameters])
+        self.weak = tuple(map(is_weak, self.leaves))
+        self.arrays = list(map(self._array, range(len(self.leaves))))
+        kinds = tuple((array.dtype, array.ndim) for array in self.arrays)
+        self.key = (tuple(self.parameters), self.tree, _static_key(self.statics), kinds, self.weak)
+
+    def names(self) -> list[list[str]]:
+        return [leaf_names(name, tree) for name, tree in zip(self.parameters, self.tree.children())]
+
+    def _array(self, position: int) -> np.ndarray:
+        leaf = self.leaves[position]
+        try:
+            return np.array(leaf, np.int64) if type(leaf) is int else to_array(leaf)
+        except (Error, OverflowError) as error:
+            name = [name for names in self.names() for name in names][position]
+            raise ArgumentTypeError(
+                f"argument {name!r}: {error}; if it is not data, list it in static_argnames"
+            ) from None
+
+
+def _static_key(statics: Mapping[Any, Any]) -> Hashable:
+    key = tuple((name, exact_key(value)) for name, value in statics.items())
+    try:
+        hash(key)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"static arguments must be hashable, but one of {list(statics)} is not"
+        ) from None
+    return key
+
+
+class Jitted:
+    """A function that `jit` has wrapped."""
+
+    __name__: str
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        shapes: Mapping[str, Any],
+        static_argnames: Sequence[str],
+        backend: str,
+    ) -> None:
+        self.__name__ = type(function).__name__
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.shapes, self.backend = function, shapes, backend
+        self.signature = inspect.signature(function)
+        self.static_argnames = frozenset(static_argnames)
+        parameters = self.signature.parameters
+        for name in (*shapes, *static_argnames):
+            if name not in parameters:
+                raise ArgumentError(
+                    f"{self.__name__} has no parameter {name!r}{suggestion(name, parameters)}"
+                )
+        self.recompile_reasons: list[str] = []
+        """Why each compilation happened, in order."""
+        self._runner = runner_for(backend)
+        self._families: dict[Hashable, _Family] = {}
+        self._recent: dict[Hashable, list[_Trace]] = {}
+        self._warned: set[str] = set()
+        self._lock = threading.RLock()
+
+    @property
+    def compilations(self) -> int:
+        return len(self.recompile_reasons)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if active_builder() is not None:
+            return self.function(*args, **kwargs)
+        if kwargs or self.static_argnames:
+            return self._call_slowly(args, kwargs)
+        leaves, tree = tree_flatten(args)  # type: ignore[arg-type,var-annotated]
+        for trace in self._recent.get(tree, ()):
+            if trace.captures.unchanged() and (outputs := trace.runner.shortcut(leaves)) is not None:
+                return trace.results.unflatten(outputs)
+        return self._call_slowly(args, kwargs, tree)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """As a method, it is compiled per object, which it captures."""
+        if instance is None:
+            return self
+        bound = Jitted(
+            MethodType(self.function, instance), self.shapes, tuple(self.static_argnames), self.backend
+        )
+        return vars(instance).setdefault(self.__name__, bound)
+
+    def __primir_captures__(self) -> tuple[Any, ...]:
+        return (self.function,)
+
+    def program(self, *args: Any, **kwargs: Any) -> Program:
+        """The `Program` that these arguments run."""
+        return Program(self._trace_for(_Call(self, args, kwargs))[0].runner.graph, self.backend)
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any], tree: Tree | None = None) -> Any:
+        call = _Call(self, args, kwargs)
+        for trace in getattr(self._families.get(call.key), "traces", ()):
+            plain = [
+                leaf if weak else array for leaf, weak, array in zip(call.leaves, call.weak, call.arrays)
+            ]
+            if trace.captures.unchanged() and (outputs := trace.runner.shortcut(plain)) is not None:
+                break
+        else:
+            trace, reason = self._trace_for(call)
+            before = trace.runner.compilations
+            outputs = trace.runner(call.arrays)
+            self._count(trace, before, reason)
+        if tree is not None and trace not in self._recent.setdefault(tree, []):
+            self._recent[tree] = [trace, *self._recent[tree]]
+        return trace.results.unflatten(outputs)
+
+    def _count(self, trace: _Trace, before: int, reason: str) -> None:
+        if trace.runner.compilations > before:
+            self.recompile_reasons.append(
+                reason if not before else "a size of 1 broadcasts against another size"
+            )
+
+    def _trace_for(self, call: _Call) -> tuple[_Trace, str]:
+        with self._lock:
+            reason = "first call" if not self._families else self._novelty(call)
+            family = self._families.get(call.key) or self._families.setdefault(
+                call.key, self._new_family(call)
+            )
+            stale = None
+            for trace in family.traces:
+                if (misfit := _misfit(trace.runner, call.arrays)) is not None:
+                    reason = misfit
+                elif trace.captures.unchanged():
+                    return trace, "first call"
+                else:
+                    stale, reason = trace, "a captured value changed"
+            trace = self._trace(family, call, stale)
+            family.traces = [trace, *(other for other in family.traces if other is not stale)]
+            self._recent.clear()
+            return trace, reason
+
+    def _novelty(self, call: _Call) -> str:
+        aspects = ("parameters given", "nesting", "static arguments", "dtypes or ranks", "Python numbers")
+        last: Any = next(reversed(self._families))
+        return f"the {next((name for name, a, b in zip(aspects, last, call.key) if a != b), 'sizes')} changed"
+
+    def _new_family(self, call: _Call) -> _Family:
+        ranks = (array.ndim for array in call.arrays)
+        declared = []
+        for parameter, tree, names in zip(call.parameters, call.tree.children(), call.names()):
+            declared += declared_sizes(self.shapes.get(parameter), tree, names, [next(ranks) for _ in names])
+        shapes = [
+            tuple(passed if size is None else size for size, passed in zip(sizes, array.shape))
+            for sizes, array in zip(declared, call.arrays)
+        ]
+        return _Family([name for names in call.names() for name in names], declared, shapes)
+
+    def _trace(self, family: _Family, call: _Call, stale: _Trace | None) -> _Trace:
+        shapes = _generalized(family, call.arrays)
+        types = [TensorType(shape, array.dtype) for shape, array in zip(shapes, call.arrays)]
+        example = Example(
+            bind_sizes([Value(t, None, None, 0, n) for t, n in zip(types, family.names)], call.arrays)
+        )
+        family.shapes = shapes
+
+        def function(inputs: list[Any]) -> Any:
+            call.bound.arguments.update(zip(call.parameters, call.tree.unflatten(inputs)))
+            return self.function(*call.bound.args, **call.bound.kwargs)
+
+        token = current_example.set(example)
+        try:
+            graph, results = trace_outermost(function, types, family.names, call.weak)
+        finally:
+            current_example.reset(token)
+        graph, guards = self._fix_sizes(graph, example, family)
+        if stale and stale.runner.guards == guards and _same_code(stale.runner.graph, graph):
+            runner = stale.runner.with_weights(graph.weights)
+        else:
+            runner = self._runner(graph, call.weak, guards)
+        return _Trace(runner, results, Captures(self.function, *call.statics.values()))
+
+    def _fix_sizes(
+        self, graph: Graph, example: Example, family: _Family
+    ) -> tuple[Graph, tuple[Relation, ...]]:
+        """A symbol that Python code has read as a number is static from here on."""
+        declared = symbols_in(size for sizes in family.declared for size in sizes)
+        fixed = {}
+        for guard, line in example.guards.items():
+            if guard.kind == "==" and len(guard.symbols) == 1 and _is_linear(guard.left - guard.right):
+                (name,) = guard.symbols
+                fixed[name] = example.sizes[name]
+                if name in declared and name not in self._warned:
+                    self._warned.add(name)
+                    message = (
+                        f"{line}: this line fixes the size {name}, so each new value of it compiles again"
+                    )
+                    warnings.warn(message, stacklevel=5)
+        guards = (guard.substitute(fixed) for guard in example.guards)
+        return Rebuild(fixed)(graph) if fixed else graph, tuple(guard for guard in guards if guard.symbols)
+
+
+def _is_linear(size: Size) -> bool:
+    return isinstance(size, Expr) and [atom.kind for atom in size.atoms] == ["symbol"]
+
+
+def _same_code(a: Graph, b: Graph) -> bool:
+    return format_graph(a, provenance=False) == format_graph(b, provenance=False)
+
+
+def _generalized(family: _Family, arrays: Sequence[np.ndarray]) -> list[tuple[Size, ...]]:
+    """The family's shapes, with a symbol for each undeclared axis that now has another size."""
+    return [
+        tuple(
+            symbol(f"_s{position}_{axis}") if wanted is None and size != passed else size
+            for axis, (size, wanted, passed) in enumerate(zip(shape, declared, array.shape))
+        )
+        for position, (shape, declared, array) in enumerate(zip(family.shapes, family.declared, arrays))
+    ]
+
+
+def _misfit(runner: Runner, arrays: Sequence[np.ndarray]) -> str | None:
+    """Why the arrays need another trace, if they do."""
+    try:
+        sizes = bind_sizes(runner.graph.inputs, arrays)
+    except Error as error:
+        return f"a size changed: {error}"
+    broken = (guard for guard in runner.guards if not guard.substitute(sizes).decide())
+    return next((f"Python code had assumed that {guard}" for guard in broken), None)
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    shapes: Mapping[str, Any] | None = None,
+    static_argnames: str | Sequence[str] = (),
+    backend: str = "cpu",
+) -> Any:
+    """Compiles `function` to native code on its first call. NumPy arrays go in and come out.
+
+    `shapes` maps a parameter to its sizes, as in `{"x": "batch, 16"}`; one compilation serves every value
+    of a named size. An undeclared axis is static until its size changes, and symbolic from then on.
+    """
+    if function is None:
+        return functools.partial(jit, shapes=shapes, static_argnames=static_argnames, backend=backend)
+    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
+    return Jitted(function, shapes or {}, names, backend)

@@ -1,0 +1,36 @@
+"""Assembles the names of the `primir` module."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from primir import errors
+from primir.frontend import control, derivatives, passes, vectorize
+from primir.frontend.files import load
+from primir.frontend.jit import jit
+from primir.frontend.program import Program, trace
+from primir.frontend.tracing import eager
+from primir.ir import TensorType, definitions, guard
+from primir.ir.types import DTYPES
+from primir.ops import Tensor
+from primir.ops.registry import exports
+
+
+def functions_of(namespace: str) -> dict[str, Any]:
+    return {name: eager(function) for name, function in exports[namespace].items()}
+
+
+@cache
+def public_names() -> dict[str, Any]:
+    names = {
+        **{name: dtype.type for name, dtype in DTYPES.items()},
+        **{"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": np.newaxis},
+        **{name: value for name, value in vars(errors).items() if name.endswith("Error")},
+        **functions_of("pr"),
+        **{name: getattr(m, name) for m in (control, derivatives, passes, vectorize) for name in m.__all__},
+        **{item.__name__: item for item in (Program, Tensor, TensorType, guard, jit, load, trace)},
+        "primitives": frozenset(name for name, op in definitions.items() if "primitive" in op.traits),
+    }
+    return names | {"__all__": sorted(names), "__array_api_version__": "2024.12"}

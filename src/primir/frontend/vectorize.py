@@ -1,0 +1,141 @@
+"""`vmap`, and the Jacobians that are built on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from primir.errors import ArgumentError
+from primir.frontend.derivatives import Argnums, jvp, partial_application, require_floats, vjp
+from primir.frontend.nests import flatten, spread_prefix
+from primir.frontend.tracing import tensor_leaves, trace_inner, transformed
+from primir.ir import user_line
+from primir.ops import Tensor, Zero
+from primir.ops.core.control import conform
+from primir.ops.core.sources import iota, require_size
+from primir.ops.core.views import expand_dims, moveaxis, reshape
+from primir.ops.dim import to_size
+from primir.ops.promotion import cast
+from primir.shape import Size
+from primir.transforms.batching import batch, with_batch_axis
+
+__all__ = ["hessian", "jacfwd", "jacrev", "vmap"]
+
+
+def vmap(
+    function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_size: Any = None
+) -> Callable[..., Any]:
+    """Maps `function` over an axis of its arguments. An axis of None leaves an argument whole."""
+
+    @transformed(function)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, tree = flatten((args, kwargs))
+        axes = spread_prefix(tuple(in_axes) if isinstance(in_axes, list) else in_axes, args, "in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        inputs = [moveaxis(leaf, axis, 0) for leaf, axis in zip(leaves, axes) if axis is not None]
+        size = _common_size(inputs, axis_size)
+        inputs = [conform(x, x.type.with_size(0, size)) for x in inputs]
+
+        def of_examples(*examples: Tensor) -> Any:
+            remaining = iter(examples)
+            args, kwargs = tree.unflatten(
+                [x if axis is None else next(remaining) for x, axis in zip(leaves, axes)]
+            )
+            return function(*args, **kwargs)
+
+        examples = tuple(Zero(x.type.with_shape(x.sizes[1:])) for x in inputs)
+        traced = trace_inner(of_examples, flatten(examples)[1], examples)
+        flags = [True] * len(inputs) + [False] * len(traced.captured)
+        results, batched = batch(traced.graph, inputs + traced.captured, flags, size)
+        targets = spread_prefix(out_axes, traced.tree.unflatten(results), "out_axes")
+        if any(flag and axis is None for flag, axis in zip(batched, targets)):
+            raise ArgumentError(f"{user_line()}: out_axes is None for a result that differs between examples")
+        whole = with_batch_axis(results, [flag or axis is None for flag, axis in zip(batched, targets)], size)
+        return traced.tree.unflatten(
+            [y if axis is None else moveaxis(y, 0, axis) for y, axis in zip(whole, targets)]
+        )
+
+    return mapped
+
+
+def _common_size(inputs: Sequence[Tensor], axis_size: Any) -> Size:
+    sizes = [x.sizes[0] for x in inputs] + ([] if axis_size is None else [to_size(axis_size)])
+    if not sizes:
+        raise ArgumentError(f"{user_line()}: vmap needs an argument with a mapped axis, or axis_size")
+    for size in sizes[1:]:
+        require_size(sizes[0], "==", size, f"{user_line()}: vmap's mapped axes must have one size")
+    return min(sizes, key=lambda size: not isinstance(size, int))
+
+
+def _basis(x: Tensor) -> Tensor:
+    """One unit tensor per element of `x`, stacked."""
+    index = iota(x.type.numel)
+    return reshape(cast(expand_dims(index, 1) == index, x.dtype), (x.type.numel, *x.sizes))
+
+
+def _along_each(function: Callable[[Any], Any], nest: Any) -> list[list[Tensor]]:
+    """For each leaf of `nest`, the leaves of the linear `function` at that leaf's stacked unit tensors."""
+    leaves, tree = tensor_leaves(nest)
+
+    def at_unit(position: int) -> Callable[[Tensor], Any]:
+        return lambda unit: function(
+            tree.unflatten([unit if i == position else Zero(x.type) for i, x in enumerate(leaves)])
+        )
+
+    return [flatten(vmap(at_unit(position))(_basis(x)))[0] for position, x in enumerate(leaves)]
+
+
+def _jacobian(
+    blocks: Callable[[int, int], Tensor], result: Any, chosen: tuple[Any, ...], argnums: Argnums
+) -> Any:
+    """Nests the blocks, one per result and argument, as JAX does: like the result, then like the arguments."""
+    (ys, result_tree), (xs, tree) = (
+        tensor_leaves(result),
+        tensor_leaves(chosen[0] if isinstance(argnums, int) else chosen),
+    )
+    return result_tree.unflatten(
+        tree.unflatten(reshape(blocks(i, j), y.sizes + x.sizes) for j, x in enumerate(xs))
+        for i, y in enumerate(ys)
+    )
+
+
+def jacfwd(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The Jacobian, column by column. It suits functions with few inputs."""
+
+    @transformed(function)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        of_chosen, chosen = partial_application(function, argnums, args, kwargs)
+        require_floats(chosen, "jacfwd")
+        inputs, tree = tensor_leaves(chosen)
+        traced = trace_inner(of_chosen, tree, inputs)
+
+        def replay(*arguments: Any) -> Any:
+            return traced.tree.unflatten(traced(flatten(arguments)[0]))
+
+        primals = tree.unflatten(inputs)
+        columns = _along_each(lambda tangents: jvp(replay, primals, tangents, has_aux)[1], primals)
+        result, *aux = replay(*primals) if has_aux else [replay(*primals)]
+        matrix = _jacobian(lambda i, j: moveaxis(columns[j][i], 0, -1), result, primals, argnums)
+        return (matrix, *aux) if has_aux else matrix
+
+    return jacobian
+
+
+def jacrev(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The Jacobian, row by row. It suits functions with few outputs."""
+
+    @transformed(function)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        of_chosen, chosen = partial_application(function, argnums, args, kwargs)
+        require_floats(chosen, "jacrev")
+        result, pull, *aux = vjp(of_chosen, *chosen, has_aux=has_aux)
+        rows = _along_each(pull, result)
+        matrix = _jacobian(lambda i, j: rows[i][j], result, chosen, argnums)
+        return (matrix, *aux) if has_aux else matrix
+
+    return jacobian
+
+
+def hessian(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The second derivatives, by forward mode over reverse mode."""
+    return jacfwd(jacrev(function, argnums, has_aux), argnums, has_aux)

@@ -1,0 +1,53 @@
+"""A graph that can be called on arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from primir.backends.reference import run_reference
+from primir.errors import ArgumentError, suggestion
+from primir.ir import Graph
+from primir.ops.tensor import to_array
+from primir.runtime.binding import bind_sizes, check_requirements
+from primir.shape import Relation
+
+Outputs = list[np.ndarray]
+
+
+class Runner:
+    """Runs a graph on NumPy, op by op. Other back ends override `run`.
+
+    The flagged inputs are Python `numbers`. A call that breaks one of the `guards` is not for this graph.
+    """
+
+    def __init__(self, graph: Graph, numbers: Sequence[bool] = (), guards: Sequence[Relation] = ()) -> None:
+        self.graph, self.guards = graph, tuple(guards)
+        self.numbers = tuple(numbers) or (False,) * len(graph.inputs)
+        self.compilations = 0
+        self.shortcut: Callable[[list[Any]], Outputs | None] = lambda arguments: None
+        """Runs with no Python in between if the arguments are just as compiled code wants them, else gives None."""
+
+    def __call__(self, arguments: list[Any]) -> Outputs:
+        arrays = list(map(to_array, arguments))
+        sizes = bind_sizes(self.graph.inputs, arrays)
+        check_requirements(self.graph, sizes)
+        return self.run(arrays, sizes)
+
+    def run(self, arrays: list[np.ndarray], sizes: dict[str, int]) -> Outputs:
+        self.compilations = 1
+        return run_reference(self.graph, arrays, sizes)
+
+    def with_weights(self, weights: Mapping[str, np.ndarray]) -> Runner:
+        """The same code on other weights of the same types."""
+        return type(self)(replace(self.graph, weights=dict(weights)), self.numbers, self.guards)
+
+
+def runner_for(backend: str) -> type[Runner]:
+    backends = {"cpu": Runner, "reference": Runner}
+    if backend not in backends:
+        raise ArgumentError(f"there is no back end {backend!r}{suggestion(backend, backends)}")
+    return backends[backend]

@@ -187,7 +187,7 @@ def as_tensor(x: Any) -> Tensor:
         return x
     if is_weak(x):
         return Tensor(scalar(x, weak_dtype(x)).value, weak=True)
-    if isinstance(x, list | tuple) and _holds_traced(x):
+    if isinstance(x, list | tuple) and is_traced(x):
         return exports["pr"]["stack"]([as_tensor(item) for item in x])
     array = to_array(x)
     builder = current_builder()
@@ -230,5 +230,5 @@ def filled(type: TensorType, number: Size | float) -> Tensor:
     return operators["broadcast_to"].bind(scalar(number, type.dtype), shape=type.shape)
 
 
-def _holds_traced(x: Any) -> bool:
-    return any(map(_holds_traced, x)) if isinstance(x, list | tuple) else isinstance(x, Tensor | Dim | Expr)
+def is_traced(x: Any) -> bool:
+    return any(map(is_traced, x)) if isinstance(x, list | tuple) else isinstance(x, Tensor | Dim | Expr)

@@ -52,6 +52,12 @@ def cast(x: Any, dtype: np.dtype) -> Tensor:
     return x if x.dtype == dtype else operators["astype"].bind(x, dtype=dtype)
 
 
+def inexact(x: Any) -> Tensor:
+    """`x` as floats: NumPy averages integers and booleans in float64."""
+    x = as_tensor(x)
+    return x if is_float(x.dtype) else Tensor(cast(x, FLOAT64).value, x.weak)
+
+
 def broadcast_shape(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes), default=0)
     columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)))

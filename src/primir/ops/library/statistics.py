@@ -1,14 +1,143 @@
 """Reductions that are built from the primitive ones."""
 
-from primir.ops.core.reduction import Axes, sum
-from primir.ops.core.views import numel
-from primir.ops.operator import declare
-from primir.ops.tensor import Tensor
+import math
+from typing import Any
+
+from primir.errors import ShapeError
+from primir.ir import is_float, to_dtype, user_line
+from primir.ir.types import BOOL, FLOAT32, HALF_DTYPES
+from primir.ops.core.elementwise import exp, log, maximum, sqrt, stop_gradient, where
+from primir.ops.core.reduction import Axes, max, min, reduced_shape, sum
+from primir.ops.core.views import broadcast_to, moveaxis, numel, reshape
+from primir.ops.library.logic import isclose, isfinite, isnan, logical_not
+from primir.ops.operator import Operator, declare
+from primir.ops.promotion import cast, inexact, promote
+from primir.ops.registry import public
+from primir.ops.tensor import Tensor, as_tensor, filled
+from primir.shape import Size, normalize_axes
 
 ops = declare(__file__)
-mean = ops.mean
+mean, var, std, logsumexp = ops.mean, ops.var, ops.std, ops.logsumexp
+
+
+def _count(x: Tensor, axis: Axes) -> Size:
+    return numel([x.sizes[i] for i in axis])
+
+
+def _averaged(op: Operator, x: Any, dtype: Any, *attrs: Any) -> Tensor:
+    if dtype is None:
+        return op.build(inexact(x), *attrs)
+    dtype = to_dtype(dtype)
+    return cast(op.build(inexact(cast(x, dtype)), *attrs), dtype)
+
+
+@mean.builder
+def _(x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    return _averaged(mean, x, dtype, axis, keepdims)
+
+
+@var.builder
+def _(
+    x: Any, axis: Any = None, dtype: Any = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    return _averaged(var, x, dtype, axis, correction, keepdims)
+
+
+@std.builder
+def _(
+    x: Any, axis: Any = None, dtype: Any = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    return _averaged(std, x, dtype, axis, correction, keepdims)
 
 
 @mean.decomposition
 def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
-    return sum(x, axis, keepdims=keepdims) / numel([x.sizes[i] for i in axis])
+    return sum(x, axis, keepdims=keepdims) / _count(x, axis)
+
+
+@var.decomposition
+def _(x: Tensor, *, axis: Axes, correction: float, keepdims: bool) -> Tensor:
+    centred = x - mean(x, axis, keepdims=True)
+    freedom = cast(_count(x, axis), x.dtype)
+    if correction:
+        freedom = maximum(freedom - correction, 0)
+    return sum(centred * centred, axis, keepdims=keepdims) / freedom
+
+
+@std.decomposition
+def _(x: Tensor, *, axis: Axes, correction: float, keepdims: bool) -> Tensor:
+    variance = var(x, axis, correction=correction, keepdims=keepdims)
+    return where(variance == 0, 0, sqrt(where(variance == 0, 1, variance)))
+
+
+@logsumexp.decomposition
+def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
+    shape = reduced_shape(x.sizes, axis, keepdims)
+    if _count(x, axis) == 0:
+        return filled(x.type.with_shape(shape), -math.inf)
+    peak = stop_gradient(max(x, axis, keepdims=True))
+    # A peak that is not finite is the result, and subtracting it would make NaN.
+    total = sum(exp(x - where(isfinite(peak), peak, 0)), axis, keepdims=True)
+    return reshape(peak + log(where(isfinite(peak), total, 1)), shape)
+
+
+@public()
+def count_nonzero(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements over `axis` are not zero."""
+    return sum(cast(x, BOOL), axis, keepdims=keepdims)
+
+
+@public()
+def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any element over `axis` is not zero. Over nothing, False."""
+    return count_nonzero(x, axis, keepdims=keepdims) != 0
+
+
+@public()
+def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether no element over `axis` is zero. Over nothing, True."""
+    return count_nonzero(logical_not(x), axis, keepdims=keepdims) == 0
+
+
+@public()
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(a, b, rtol, atol, equal_nan))
+
+
+@public()
+def ptp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element over `axis` minus the smallest."""
+    return max(x, axis, keepdims) - min(x, axis, keepdims)
+
+
+@public()
+def average(x: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The weighted mean. `weights` has the shape of `x`, or of its axes `axis`."""
+    if weights is None:
+        return mean(x, axis, keepdims=keepdims)
+    x, weights = promote([inexact(x), weights])
+    if weights.ndim != x.ndim:
+        axes = normalize_axes(axis, x.ndim)
+        if weights.ndim != len(axes):
+            raise ShapeError(f"{user_line()}: average needs weights shaped like {x.sizes} or like its axes")
+        weights = reshape(weights, (*weights.sizes, *[1] * (x.ndim - len(axes))))
+        weights = moveaxis(weights, range(len(axes)), axes)
+    total = sum(broadcast_to(weights, x.sizes), axis, keepdims=keepdims)
+    return sum(x * weights, axis, keepdims=keepdims) / total
+
+
+@public()
+def nansum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The sum over `axis` of the elements that are not NaN."""
+    x = as_tensor(x)
+    return sum(where(isnan(x), 0, x) if is_float(x.dtype) else x, axis, dtype, keepdims)
+
+
+@public()
+def nanmean(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The mean over `axis` of the elements that are not NaN."""
+    x = inexact(x)
+    wide = cast(x, FLOAT32) if x.dtype in HALF_DTYPES else x
+    count = count_nonzero(~isnan(x), axis, keepdims=keepdims)
+    return cast(nansum(wide, axis, keepdims=keepdims) / cast(count, wide.dtype), x.dtype)

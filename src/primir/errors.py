@@ -51,6 +51,11 @@ class VerifyError(Error, ValueError):
     """A graph breaks a rule of the IR."""
 
 
+def requirement_error(message: str) -> Error:
+    """For a size requirement that fails. One that guards an index says so in its first word."""
+    return (OutOfRangeError if message.startswith("index ") else ShapeError)(message)
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, if any is near."""
     from difflib import get_close_matches

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from primir.errors import ArgumentTypeError, ShapeError
+from primir.errors import ArgumentTypeError, ShapeError, requirement_error
 from primir.ir import Graph, Value
 from primir.ops.expansion import relation_of
 from primir.shape import Expr, evaluate
@@ -47,7 +47,7 @@ def check_requirements(graph: Graph, sizes: dict[str, int]) -> None:
                 if _mentions(v, relation.symbols)
             )
             where = f" at {op.origin}" if op.origin else ""
-            raise ShapeError(f"{op.attrs['message']}{where}: it needs {relation}, but {values} ({given})")
+            raise requirement_error(f"{op.attrs['message']}{where}: it needs {relation}, but {values} ({given})")
 
 
 def _mentions(value: Value, symbols: frozenset[str]) -> bool:

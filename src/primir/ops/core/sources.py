@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from primir.errors import ArgumentTypeError, ShapeError
+from primir.errors import ArgumentTypeError, ShapeError, requirement_error
 from primir.ir import Op, TensorType, Value, current_builder
 from primir.ir.types import INT64
 from primir.ops.contents import contents
@@ -41,7 +41,7 @@ iota.reference(lambda *, size: np.arange(size, dtype=INT64))
 @ops.require.reference
 def _(*, left: Size, kind: Any, right: Size, message: str) -> tuple[()]:
     if (relation := Relation(left, kind, right)).decide() is False:
-        raise ShapeError(f"{message} (needs {relation})")
+        raise requirement_error(f"{message} (needs {relation})")
     return ()
 
 

@@ -131,10 +131,10 @@ slice_axis.identity(lambda x, *, axis, start, step, size: (start, step, size) ==
 
 @slice_axis.transpose
 def _(ct: Tensor, x: Tensor, *, axis: int, start: Size, step: int, size: Size) -> Tensor:
-    return _unslice(ct, axis, start, step, x.sizes[axis])
+    return unslice(ct, axis, start, step, x.sizes[axis])
 
 
-def _unslice(x: Tensor, axis: int, start: Size, step: int, length: Size) -> Tensor:
+def unslice(x: Tensor, axis: int, start: Size, step: int, length: Size) -> Tensor:
     """Zeros of `length` along `axis`, with `x` placed from `start` on, `step` apart."""
     size = x.sizes[axis]
     if step < 0:
@@ -175,7 +175,7 @@ def _(ct: Tensor, x: Tensor, *, axis: int, size: int, step: int, dilation: int) 
         index = broadcast_to(index, ct.sizes[: axis + 2])
         return operators["scatter"](filled(x.type, 0), ct, [index], "add", axis)
     columns = (squeeze(slice_axis(ct, axis + 1, j, 1, 1), axis + 1) for j in range(size))
-    shifted = (_unslice(column, axis, j * dilation, step, x.sizes[axis]) for j, column in enumerate(columns))
+    shifted = (unslice(column, axis, j * dilation, step, x.sizes[axis]) for j, column in enumerate(columns))
     return reduce(Tensor.__add__, shifted)
 
 

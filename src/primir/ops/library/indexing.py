@@ -128,6 +128,11 @@ def along(x: Any, axis: int | None) -> tuple[Tensor, int]:
     return x, normalize_axis(axis or 0, x.ndim)
 
 
+def to_count(count: Any) -> Size:
+    """A size that the caller gives as a number, a symbolic size or a traced integer."""
+    return size_of(as_index(count)) if isinstance(count, Tensor) else to_size(count)
+
+
 @public()
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     """The elements at `indices` along `axis`. Negative indices count from the end."""
@@ -248,7 +253,7 @@ def _bound(bound: Any, length: Size) -> Size | None:
 def _require_mask_shape(mask: Pick, covered: Shape) -> None:
     shape = mask.sizes if isinstance(mask, Tensor) else mask.shape
     for size, length in zip(shape, covered):
-        _require_index(size, "==", length, f"a mask of shape {shape} cannot index axes of shape {covered}")
+        _require_index(size, "==", length, f"index mask {shape} does not match the axes {covered}")
 
 
 def _coordinates(pick: Pick) -> Sequence[Tensor]:

@@ -13,7 +13,7 @@ from primir.errors import ArgumentTypeError
 from primir.frontend.nests import Tree, flatten, leaf_names, unique_names
 from primir.ir import Builder, Graph, TensorType, active_builder, current_builder
 from primir.ops import Tensor, as_tensor
-from primir.ops.tensor import is_weak, to_array
+from primir.ops.tensor import hooks, is_weak, to_array
 from primir.rewrite import inline
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -123,6 +123,9 @@ def eager(function: F, calls_user_code: bool = False) -> F:
         return tree.unflatten([next(arrays) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
 
     return wrapper  # type: ignore[return-value]
+
+
+hooks["eager"] = eager
 
 
 def transformed(original: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -1,0 +1,69 @@
+"""The distinct elements of a tensor, in ascending order. Their number depends on data; NaNs all differ."""
+
+from typing import Any, NamedTuple
+
+from primir.ir.types import INT64
+from primir.ops.core.gather import scatter
+from primir.ops.core.reduction import running_sum, sort_order
+from primir.ops.core.views import broadcast_to, concat, reshape
+from primir.ops.library.indexing import flattened, nonzero
+from primir.ops.promotion import cast
+from primir.ops.registry import public
+from primir.ops.tensor import Tensor, as_tensor, filled
+from primir.shape import min_size
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def run_starts(x: Tensor) -> Tensor:
+    """Whether each element of a vector is the first or differs from the one before it."""
+    starts = concat([broadcast_to(True, min_size(x.sizes[0], 1)), x[1:] != x[:-1]])
+    return reshape.bind(starts, shape=x.sizes)
+
+
+@public()
+def unique_all(x: Any) -> UniqueAll:
+    """The distinct elements, where each first occurs, which of them each element is, and their counts."""
+    x = as_tensor(x)
+    order = sort_order(flattened(x))
+    ascending = flattened(x)[order]
+    is_start = run_starts(ascending)
+    (starts,) = nonzero(is_start)
+    inverse = scatter(filled(order.type, 0), running_sum(cast(is_start, INT64), 0) - 1, [order], "set")
+    ends = concat([starts, broadcast_to(x.type.numel, 1)])[1:]
+    return UniqueAll(ascending[starts], order[starts], reshape.bind(inverse, shape=x.sizes), ends - starts)
+
+
+@public()
+def unique_values(x: Any) -> Tensor:
+    """The distinct elements."""
+    return unique_all(x).values
+
+
+@public()
+def unique_counts(x: Any) -> UniqueCounts:
+    """The distinct elements, and how often each occurs."""
+    found = unique_all(x)
+    return UniqueCounts(found.values, found.counts)
+
+
+@public()
+def unique_inverse(x: Any) -> UniqueInverse:
+    """The distinct elements, and the indices into them that give `x` back."""
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)

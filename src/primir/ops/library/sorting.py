@@ -1,0 +1,76 @@
+"""Sorting, and searching what is sorted. NaN counts as larger than any number."""
+
+from typing import Any, NamedTuple
+
+from primir.errors import ArgumentError, ShapeError
+from primir.ir import user_line
+from primir.ir.types import INT64
+from primir.ops.core.control import while_tensors
+from primir.ops.core.elementwise import stop_gradient, where
+from primir.ops.core.reduction import sort_order
+from primir.ops.core.sources import require_size
+from primir.ops.core.views import flip, moveaxis, slice_axis
+from primir.ops.library.indexing import along, take, take_along_axis, to_count
+from primir.ops.promotion import promote
+from primir.ops.registry import public
+from primir.ops.tensor import Tensor, as_tensor, filled
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+@public()
+def argsort(x: Any, axis: int | None = -1, *, descending: bool = False, stable: bool | None = True) -> Tensor:
+    """The indices that sort along `axis`. Equal elements keep their order, whatever `stable` says."""
+    x, axis = along(x, axis)
+    lines = moveaxis(x, axis, -1)
+    order = x.sizes[axis] - 1 - flip(sort_order(flip(lines, -1)), -1) if descending else sort_order(lines)
+    return moveaxis(order, -1, axis)
+
+
+@public()
+def sort(x: Any, axis: int | None = -1, *, descending: bool = False, stable: bool | None = True) -> Tensor:
+    """The elements in order along `axis`. NaN is the largest."""
+    x, axis = along(x, axis)
+    return take_along_axis(x, argsort(x, axis, descending=descending, stable=stable), axis)
+
+
+@public()
+def top_k(x: Any, k: Any, axis: int = -1, *, largest: bool = True) -> TopK:
+    """The `k` largest elements along `axis`, in order, and their indices. Of equal ones the first wins."""
+    (x, axis), k = along(x, axis), to_count(k)
+    require_size(0, "<=", k, "top_k: k cannot be negative")
+    require_size(k, "<=", x.sizes[axis], "top_k: k cannot exceed the size of the axis")
+    indices = slice_axis(argsort(x, axis, descending=largest), axis, 0, 1, k)
+    return TopK(take_along_axis(x, indices, axis), indices)
+
+
+@public()
+def searchsorted(x1: Any, x2: Any, side: str = "left", sorter: Any = None) -> Tensor:
+    """Where each of `x2` would go in the sorted `x1`: before the elements that equal it, or after them."""
+    if side not in ("left", "right"):
+        raise ArgumentError(f"{user_line()}: searchsorted's side is 'left' or 'right', not {side!r}")
+    table, values = map(stop_gradient, promote([x1, as_tensor(x2)]))
+    if table.ndim != 1:
+        raise ShapeError(f"{user_line()}: searchsorted needs a sorted vector, not {table.type}")
+    if sorter is not None:
+        table = take(table, sorter)
+
+    def halve(first: Tensor, candidates: Any) -> list[Any]:
+        half = candidates >> 1
+        probe = table[first + (half - 1)]
+        beyond = _precedes(probe, values) if side == "left" else ~_precedes(values, probe)
+        return [where(beyond, first + half, first), candidates - half]
+
+    first, candidates = filled(values.type.with_dtype(INT64), 0), table.sizes[0] + 1
+    if not isinstance(candidates, int):
+        return while_tensors(lambda _, count: count > 1, halve, [first, as_tensor(candidates)])[0]
+    while candidates > 1:
+        first, candidates = halve(first, candidates)
+    return first
+
+
+def _precedes(a: Tensor, b: Tensor) -> Tensor:
+    return (a < b) | ((a == a) & (b != b))

@@ -1,0 +1,129 @@
+"""Turns a `Model` into a graph: checks that every op is known, types the inputs, and runs the scope."""
+
+import keyword
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import defs
+
+from primir.errors import ArgumentError, Error, FormatError, ShapeError, UnsupportedError, suggestion
+from primir.ir import Builder, Graph, TensorType
+from primir.onnx import converters  # noqa: F401  (importing them registers them)
+from primir.onnx.model import Declared, Model
+from primir.onnx.registry import converter_for, stored
+from primir.onnx.scope import Scope
+from primir.onnx.standard import has_body
+from primir.onnx.static import NotStatic
+from primir.onnx.tensors import check_shape, dtype_of
+from primir.ops import Tensor
+from primir.shape import Size, symbol
+
+OLDEST_OPSET = 7
+
+
+def import_model(
+    model: Model, shapes: Mapping[str, Sequence[int]], values: Mapping[str, np.ndarray] | None = None
+) -> Graph:
+    """`shapes` fixes the shapes of some inputs, and `values` makes constants of some."""
+    try:
+        check_ops(model)
+        return _graph(model, shapes, values or {})
+    except Error as error:
+        error.args = (f"{model.name}: {error}",)
+        raise
+
+
+def check_ops(model: Model) -> None:
+    """Raises one error that lists every op that cannot be imported."""
+    missing: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for body, own in [(model.body, {}), *((f.body, f.opsets) for f in model.functions.values())]:
+        opsets = {**model.opsets, **own}
+        for node in body.walk():
+            if (node.domain, node.op_type, node.overload) in model.functions:
+                continue
+            opset = opsets.get(node.domain, 0)
+            if not (converter_for(node.qualified_type, opset) or has_body(node, opset)):
+                missing[node.qualified_type] += 1
+                examples.setdefault(node.qualified_type, node.label)
+            elif not node.domain:
+                _check_opset(node.op_type, opset)
+    if missing:
+        listed = (f"{name} ({count}, as in {examples[name]!r})" for name, count in sorted(missing.items()))
+        raise UnsupportedError(
+            f"these ops are not supported: {', '.join(listed)}; export the model without them, or define "
+            "them as functions of the model"
+        )
+
+
+def _check_opset(op_type: str, opset: int) -> None:
+    if opset > defs.onnx_opset_version():
+        raise UnsupportedError(f"opset {opset} is newer than the installed onnx package; upgrade that")
+    # An op that did not change on the way to the oldest opset is as good in an older one.
+    if opset < OLDEST_OPSET and defs.has(op_type, OLDEST_OPSET):
+        if defs.get_schema(op_type, OLDEST_OPSET).since_version > opset:
+            raise UnsupportedError(
+                f"{op_type} of opset {opset} is older than opset {OLDEST_OPSET}; upgrade the model with "
+                "onnx.version_converter"
+            )
+
+
+def _graph(model: Model, shapes: Mapping[str, Sequence[int]], values: Mapping[str, np.ndarray]) -> Graph:
+    names = [declared.name for declared in model.body.inputs]
+    for name in shapes.keys() - set(names):
+        raise ArgumentError(f"there is no input {name!r}{suggestion(name, names)}")
+    if len(set(names)) < len(names):
+        raise FormatError("two of its inputs have one name")
+    symbols: set[str] = set()
+    with Builder() as builder:
+        inputs: list[Any] = []
+        for declared in model.body.inputs:
+            name, default = declared.name, model.body.initializers.get(declared.name)
+            if name in values or (default is not None and name not in shapes):
+                inputs.append(stored(values.get(name, default), name))  # type: ignore[arg-type]
+            else:
+                inputs.append(Tensor(builder.input(_input_type(declared, shapes.get(name), symbols), name)))
+        outputs = Scope(model, model.opsets).run(model.body, inputs)
+        for declared, y in zip(model.body.outputs, outputs):
+            if not isinstance(y, Tensor):
+                raise UnsupportedError(
+                    f"output {declared.name!r} is not a tensor, and only those are supported"
+                )
+        return builder.finish([y.value for y in outputs], [declared.name for declared in model.body.outputs])
+
+
+def _input_type(declared: Declared, fixed: Sequence[int] | None, symbols: set[str]) -> TensorType:
+    what, shape = f"input {declared.name!r}", declared.shape
+    if declared.kind != "tensor":
+        raise UnsupportedError(f"{what} is not a tensor, and only those are supported")
+    if fixed is not None:
+        if shape is not None and (
+            len(shape) != len(fixed) or any(isinstance(a, int) and a != b for a, b in zip(shape, fixed))
+        ):
+            raise ShapeError(
+                f"{what} is declared as {list(shape)}, so it cannot have the shape {list(fixed)}"
+            )
+        shape = tuple(fixed)
+    if shape is None:
+        raise NotStatic(f"{what} has no declared rank; fix its shape", shapes=True)
+    check_shape([size if isinstance(size, int) else 1 for size in shape], what)
+    sizes = [
+        size if isinstance(size, int) else _new_symbol([size or "", f"{declared.name}_{axis}"], symbols)
+        for axis, size in enumerate(shape)
+    ]
+    try:
+        return TensorType(sizes, dtype_of(declared.element_type))
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{what}: {error}") from None
+
+
+def _new_symbol(hints: Sequence[str], taken: set[str]) -> Size:
+    """A name in a file is only a hint: two axes that share one may differ, so each gets its own symbol."""
+    words = (re.sub(r"[^A-Za-z0-9]+", "_", hint)[:64].strip("_") for hint in hints)
+    base = next((word for word in words if word[:1].isalpha() and not keyword.iskeyword(word)), "size")
+    name = next(n for i in range(1, len(taken) + 2) if (n := base if i == 1 else f"{base}_{i}") not in taken)
+    taken.add(name)
+    return symbol(name)

@@ -1,0 +1,168 @@
+"""What can be known of a tensor while a model is imported: its elements, or sizes that stand for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from primir.backends.reference import run_reference
+from primir.errors import UnsupportedError
+from primir.ir import Builder, Graph, Op, Value, current_builder, is_integer
+from primir.ir.types import INT64
+from primir.onnx.limits import MAX_PIECES
+from primir.ops import Tensor
+from primir.ops.contents import contents
+from primir.ops.core.elementwise import maximum, minimum
+from primir.ops.core.sources import size_of
+from primir.ops.core.views import reshape, slice_axis
+from primir.ops.promotion import cast
+from primir.shape import Expr, Size, evaluate, symbols_in
+
+
+class NotStatic(UnsupportedError):
+    """The program's very form depends on the `values` or the `shapes` of some inputs."""
+
+    def __init__(self, message: str, values: frozenset[str] = frozenset(), shapes: bool = False) -> None:
+        super().__init__(message)
+        self.values, self.shapes = values, shapes
+
+
+def known(x: Tensor) -> np.ndarray | None:
+    """The elements of `x`, if they follow from the file alone."""
+    return _evaluate(x.value)
+
+
+def static(x: Any, what: str) -> Any:
+    """The elements of `x` as Python numbers. Older opsets give them as an attribute, which passes through."""
+    if not isinstance(x, Tensor):
+        return x
+    if (array := known(x)) is None:
+        raise not_static(f"{what} must be known when the model is loaded", x)
+    return array.tolist()
+
+
+def static_scalar(x: Any, what: str) -> Any:
+    return static(reshape(x, ()) if isinstance(x, Tensor) else x, what)
+
+
+def not_static(problem: str, *tensors: Tensor) -> NotStatic:
+    """The error for `tensors` that are needed too early. It names the inputs that they depend on."""
+    inputs, symbols = _sources([x.value for x in tensors])
+    if inputs:
+        remedy = f"it depends on the contents of {', '.join(map(repr, sorted(inputs)))}; make that a constant"
+    elif symbols:
+        remedy = f"it depends on {', '.join(sorted(symbols))}; fix the inputs' shapes"
+    else:
+        return NotStatic(problem)
+    message = f"{problem}, but {remedy}, or use primir.onnx.InferenceSession, which compiles for each case"
+    return NotStatic(message, frozenset(inputs), bool(symbols))
+
+
+def elements(x: Any) -> list[Size | Tensor]:
+    """Each element of an integer tensor or list: as a size where that is known, else as an int64 scalar."""
+    if not isinstance(x, Tensor):
+        return list(x)
+    count = x.type.numel
+    if not isinstance(count, int):
+        raise NotStatic("the length of a list of sizes must be known when the model is loaded", shapes=True)
+    if count > MAX_PIECES:
+        raise UnsupportedError(f"a list of sizes has {count} elements; the limit is {MAX_PIECES}")
+    return [_element(x, position) if size is None else size for position, size in enumerate(_partly(x.value))]
+
+
+def sizes_of(x: Any) -> list[Size]:
+    """The elements of `x` as sizes. Those that depend on data get new symbols, and cannot be negative."""
+    return [size_of(item) if isinstance(item, Tensor) else item for item in elements(x)]
+
+
+def signed_sizes_of(x: Any) -> list[Size]:
+    """Like `sizes_of`, for numbers of either sign."""
+    return [_signed_size(item) if isinstance(item, Tensor) else item for item in elements(x)]
+
+
+def _signed_size(x: Tensor) -> Size:
+    # Size arithmetic must not overflow on the extremes that stand for "to the end".
+    x = minimum(maximum(x, -(1 << 48)), 1 << 48)
+    return size_of(maximum(x, 0)) - size_of(maximum(-x, 0))
+
+
+def _element(x: Tensor, position: int) -> Tensor:
+    return cast(reshape(slice_axis(reshape(x, x.type.numel), 0, position, 1, 1), ()), INT64)
+
+
+def _partly(value: Value) -> list[Any]:
+    """The elements that are known, and None for the others: a list of sizes often mixes the two."""
+    value = _outermost(value)
+    if (array := contents(value)) is not None:
+        return [item if isinstance(item, Expr) else int(item) for item in array.ravel().tolist()]
+    op = value.op
+    if op and all(_is_size_list(operand) for operand in (value, *op.operands)):
+        if op.name in ("astype", "reshape", "concat"):
+            return [item for operand in op.operands for item in _partly(operand)]
+        if op.name == "slice_axis" and isinstance(start := op.attrs["start"], int):
+            return _partly(op.operands[0])[start :: op.attrs["step"]][: op.attrs["size"]]
+        if op.name == "gather" and (indices := _evaluate(op.operands[1])) is not None:
+            return [_partly(op.operands[0])[index] for index in indices.ravel()]
+    array = _evaluate(value)
+    return [None] * evaluate(value.type.numel, {}) if array is None else list(map(int, array.ravel()))
+
+
+def _is_size_list(value: Value) -> bool:
+    wide = is_integer(value.dtype) and value.dtype.itemsize >= 4
+    return wide and value.type.ndim <= 1 and isinstance(value.type.numel, int) and value.type.numel <= 64
+
+
+def _builders() -> Iterator[Builder]:
+    builder: Builder | None = current_builder()
+    while builder:
+        yield builder
+        builder = builder.parent
+
+
+def _outermost(value: Value) -> Value:
+    """What a region's input stands for, if the region captured it."""
+    for builder in _builders() if value.op is None else ():
+        value = next((outer for outer, inner in builder.captures.items() if inner is value), value)
+    return value
+
+
+def _evaluate(value: Value) -> np.ndarray | None:
+    if (array := contents(value)) is not None:
+        return None if array.dtype == object else array
+    ops: dict[Op, None] = {}
+    captured: dict[Value, np.ndarray] = {}
+    pending = [value]
+    while pending:
+        current = pending.pop()
+        if current.op is None:
+            outer = _outermost(current)
+            if outer is current or (array := _evaluate(outer)) is None:
+                return None
+            captured[current] = array
+        elif current.op not in ops:
+            if current.op.symbols:
+                return None
+            ops[current.op] = None
+            pending += current.op.operands
+    ordered = sorted(ops, key=lambda op: op.results[0].serial)
+    graph = Graph(list(captured), ordered, [value], current_builder().root.weights)
+    return run_reference(graph, list(captured.values()), {})[0]
+
+
+def _sources(pending: list[Value]) -> tuple[set[str], set[str]]:
+    """The inputs, and the symbols of the inputs' shapes, that some values depend on."""
+    bound = {str(size): value for builder in _builders() for value, size in builder.bound_sizes.items()}
+    inputs: set[str] = set()
+    symbols: set[str] = set()
+    seen: set[Value] = set()
+    while pending:
+        if (value := _outermost(pending.pop())) not in seen:
+            seen.add(value)
+            mentioned = value.op.symbols if value.op else symbols_in(value.shape)
+            symbols |= mentioned - bound.keys()
+            pending += [bound[name] for name in mentioned & bound.keys()]
+            pending += value.op.operands if value.op else ()
+            inputs |= {value.name} if value.name else set()
+    return inputs, symbols

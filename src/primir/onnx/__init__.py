@@ -1,11 +1,27 @@
 """ONNX models as programs. The `onnx` package is imported when the first model is read."""
 
+import importlib
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from primir.frontend.program import Program
+from primir.onnx.session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    SessionOptions,
+    get_available_providers,
+)
 
-__all__ = ["load"]
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "SessionOptions",
+    "get_available_providers",
+    "load",
+]
 
 
 def load(
@@ -16,3 +32,9 @@ def load(
     from primir.onnx.reader import read_model
 
     return Program(import_model(read_model(source), shapes or {}))
+
+
+def __getattr__(name: str) -> Any:
+    if name != "backend":
+        raise AttributeError(f"module 'primir.onnx' has no attribute {name!r}")
+    return importlib.import_module("primir.onnx.backend")

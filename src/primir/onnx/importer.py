@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 from onnx import defs
 
-from primir.errors import ArgumentError, Error, FormatError, ShapeError, UnsupportedError, suggestion
+from primir.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    Error,
+    FormatError,
+    ShapeError,
+    UnsupportedError,
+    suggestion,
+)
 from primir.ir import Builder, Graph, TensorType
 from primir.onnx import converters  # noqa: F401  (importing them registers them)
 from primir.onnx.model import Declared, Model
@@ -46,7 +54,7 @@ def check_ops(model: Model) -> None:
             if (node.domain, node.op_type, node.overload) in model.functions:
                 continue
             opset = opsets.get(node.domain, 0)
-            if not (converter_for(node.qualified_type, opset) or has_body(node, opset)):
+            if not (converter_for(node.qualified_type, opset) or has_body(node.domain, node.op_type, opset)):
                 missing[node.qualified_type] += 1
                 examples.setdefault(node.qualified_type, node.label)
             elif not node.domain:
@@ -57,6 +65,17 @@ def check_ops(model: Model) -> None:
             f"these ops are not supported: {', '.join(listed)}; export the model without them, or define "
             "them as functions of the model"
         )
+
+
+def supported_op_types() -> list[str]:
+    """The standard's ops that have a converter or a function body."""
+    schemas = {f"{schema.domain}.{schema.name}".lstrip("."): schema for schema in defs.get_all_schemas()}
+    return sorted(
+        name
+        for name, schema in schemas.items()
+        if converter_for(name, schema.since_version)
+        or has_body(schema.domain, schema.name, schema.since_version)
+    )
 
 
 def _check_opset(op_type: str, opset: int) -> None:
@@ -81,9 +100,15 @@ def _graph(model: Model, shapes: Mapping[str, Sequence[int]], values: Mapping[st
     with Builder() as builder:
         inputs: list[Any] = []
         for declared in model.body.inputs:
-            name, default = declared.name, model.body.initializers.get(declared.name)
-            if name in values or (default is not None and name not in shapes):
-                inputs.append(stored(values.get(name, default), name))  # type: ignore[arg-type]
+            name = declared.name
+            if name in values:
+                if (type := _input_type(declared, values[name].shape, symbols)).dtype != values[name].dtype:
+                    raise ArgumentTypeError(
+                        f"input {name!r} should be {type}, but holds {values[name].dtype}"
+                    )
+                inputs.append(stored(values[name], name))
+            elif name in model.body.initializers and name not in shapes:
+                inputs.append(stored(model.body.initializers[name], name))
             else:
                 inputs.append(Tensor(builder.input(_input_type(declared, shapes.get(name), symbols), name)))
         outputs = Scope(model, model.opsets).run(model.body, inputs)
@@ -111,7 +136,7 @@ def _input_type(declared: Declared, fixed: Sequence[int] | None, symbols: set[st
         raise NotStatic(f"{what} has no declared rank; fix its shape", shapes=True)
     check_shape([size if isinstance(size, int) else 1 for size in shape], what)
     sizes = [
-        size if isinstance(size, int) else _new_symbol([size or "", f"{declared.name}_{axis}"], symbols)
+        size if isinstance(size, int) else _new_symbol([size or "", f"{declared.name}_axis{axis}"], symbols)
         for axis, size in enumerate(shape)
     ]
     try:

@@ -11,15 +11,15 @@ from primir.onnx.reader import read_attribute, read_function
 from primir.ops import Tensor
 
 
-def has_body(node: Node, opset: int) -> bool:
-    schema = _schema(node, opset)
+def has_body(domain: str, op_type: str, opset: int) -> bool:
+    schema = _schema(domain, op_type, opset)
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
 def standard_function(
     node: Node, opset: int, attributes: Mapping[str, Attribute], inputs: Sequence[Any]
 ) -> Function:
-    schema = _schema(node, opset)
+    schema = _schema(node.domain, node.op_type, opset)
     if schema.has_context_dependent_function:
         call = helper.make_node(node.op_type, node.inputs, node.outputs, domain=node.domain)
         for name, attribute in attributes.items():
@@ -39,9 +39,9 @@ def standard_function(
     return function._replace(defaults={name: read_attribute(d) for name, d in defaults.items() if d.type})
 
 
-def _schema(node: Node, opset: int) -> Any:
+def _schema(domain: str, op_type: str, opset: int) -> Any:
     try:
-        return defs.get_schema(node.op_type, opset, node.domain)
+        return defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
 

@@ -1,0 +1,3 @@
+from primir.cli import main
+
+main()

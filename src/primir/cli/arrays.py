@@ -1,0 +1,55 @@
+"""Reads and writes NumPy's files, without pickle."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from primir.errors import ArgumentError, FormatError
+
+
+def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+    """The array in a `.npy` file, or those in a `.npz` file."""
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
+        raise FormatError(f"{path} is not a whole .npy or .npz file of numbers") from None
+
+
+def write_arrays(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
+    """Like `np.savez`, which cannot take the name `file`, for one. NumPy has no bfloat16, so that widens."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            if "\0" in name:
+                raise FormatError(f"a .npz file cannot hold the name {name!r}")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                storable = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+                np.lib.format.write_array(member, storable, allow_pickle=False)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise ArgumentError(f"cannot write {path}: it is not a regular file")
+    draft = target.with_name(f".primir-{os.urandom(8).hex()}.part")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()

@@ -1,0 +1,58 @@
+"""`primir bench`."""
+
+from collections.abc import Callable
+from statistics import median
+from time import perf_counter
+from typing import Annotated
+
+import typer
+
+from primir.cli.options import Backend, Gradients, Inputs, Model, Shapes
+from primir.cli.terminal import table, working
+
+_MIN_CALLS = 5
+
+
+def bench(
+    model: Model,
+    inputs: Inputs = None,
+    shapes: Shapes = None,
+    grad: Gradients = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to keep calling the model.")] = 2.0,
+    backend: Backend = "cpu",
+) -> None:
+    """Times a model's loading, its first call and its later calls. Inputs that no file gives are made up."""
+    from primir.cli.subject import Subject
+
+    start = perf_counter()
+    subject = Subject(model, inputs, shapes, grad, backend)
+    loading = perf_counter() - start
+    program, arguments = subject.program, subject.arguments()
+    with working("compiling"):
+        first = _time(lambda: program(*arguments))
+    with working("timing"):
+        times: list[float] = []
+        deadline = perf_counter() + seconds
+        while len(times) < _MIN_CALLS or perf_counter() < deadline:
+            times.append(_time(lambda: program(*arguments)))
+    table(
+        [
+            *((port.name, f"{x.dtype.name}{list(x.shape)}") for port, x in zip(program.inputs, arguments)),
+            ("load", _duration(loading)),
+            ("first call", _duration(first)),
+            ("median", f"{_duration(median(times))} over {len(times):,} calls"),
+            ("range", f"{_duration(min(times))} to {_duration(max(times))}"),
+        ]
+    )
+
+
+def _time(action: Callable[[], object]) -> float:
+    start = perf_counter()
+    action()
+    return perf_counter() - start
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.1f} us"
+    return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"

@@ -1,0 +1,33 @@
+"""The arguments that the model commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The model's file.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="NAME=FILE",
+        help="An input from a .npy file, or FILE.npz for all the inputs in it. Repeatable.",
+    ),
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="NAME=1,3,224",
+        help="The shape of an input, or the value of a named size. Repeatable.",
+    ),
+]
+Gradients = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--grad",
+        metavar="NAME",
+        help="Adds NAME_grad, the gradient of the first output's sum by an input or a weight. Repeatable.",
+    ),
+]
+Backend = Annotated[str, typer.Option(help="cpu for native code, or reference for NumPy.")]

@@ -1,0 +1,52 @@
+"""`primir run`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from primir.cli.options import Backend, Gradients, Inputs, Model, Shapes
+from primir.cli.terminal import note, table, working
+from primir.errors import ArgumentError
+
+
+def run(
+    model: Model,
+    inputs: Inputs = None,
+    shapes: Shapes = None,
+    grad: Gradients = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .npz file for the outputs.")
+    ] = None,
+    backend: Backend = "cpu",
+) -> None:
+    """Runs a model once, and lists or saves its outputs."""
+    from primir.cli.arrays import replacing, write_arrays
+    from primir.cli.subject import Subject
+
+    subject = Subject(model, inputs, shapes, grad, backend)
+    if subject.made_up and not shapes:
+        raise ArgumentError(
+            f"no value was given for {', '.join(map(repr, subject.made_up))}; "
+            "give --input NAME=FILE.npy, or --shape to run on made-up data"
+        )
+    arguments = subject.arguments()
+    if subject.made_up:
+        note(f"using made-up data for {', '.join(subject.made_up)}")
+    # The file opens first, so that a bad path costs no compilation.
+    with replacing(output) if output else nullcontext() as file:
+        with working("compiling and running"):
+            results = subject.program(*arguments)
+        names = [port.name for port in subject.program.outputs]
+        outputs = dict(zip(names, results if len(names) > 1 else [results]))
+        if file:
+            write_arrays(file, outputs)
+    table(
+        (
+            name,
+            f"{y.dtype.name}{list(y.shape)}",
+            f"{float(y.min()):.6g} to {float(y.max()):.6g}" if y.size else "",
+        )
+        for name, y in outputs.items()
+    )

@@ -1,0 +1,132 @@
+"""What a model command works on: the program, and the inputs that the options give or describe."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from primir.cli.arrays import read_arrays
+from primir.cli.terminal import working
+from primir.errors import ArgumentError, OutOfMemoryError, ShapeError, suggestion
+from primir.frontend.files import load
+from primir.frontend.passes import gradients
+from primir.frontend.program import Port, Program
+from primir.ir import TensorType, is_float
+from primir.onnx.static import NotStatic
+from primir.shape import Expr, substitute
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Subject:
+    def __init__(
+        self,
+        model: Path,
+        inputs: Sequence[str] | None,
+        shapes: Sequence[str] | None,
+        grad: Sequence[str] | None = None,
+        backend: str = "cpu",
+    ) -> None:
+        self.given, self.shapes = _read_inputs(inputs or ()), dict(map(_parse_shape, shapes or ()))
+        for name, array in self.given.items():
+            if self.shapes.setdefault(name, array.shape) != array.shape:
+                raise ShapeError(f"input {name!r} has the shape {array.shape}, not {self.shapes[name]}")
+        with working(f"loading {model}"):
+            program = Program(self._load(model).graph, backend)
+            self.program = gradients(program, wrt=list(grad)) if grad else program
+        self._sizes = _sizes(self.program.inputs, self.shapes)
+
+    def _load(self, model: Path) -> Program:
+        try:
+            return load(model)
+        except NotStatic:
+            from primir.onnx.reader import read_model
+            from primir.onnx.variants import Variants
+
+            variants = Variants(read_model(model))
+            stand_ins = {name: np.broadcast_to(0, shape) for name, shape in self.shapes.items()}
+            program = variants.program_for(stand_ins | self.given)
+            if not variants.fixed_values <= self.given.keys():
+                raise
+            self.shapes = {name: s for name, s in self.shapes.items() if name not in variants.fixed_values}
+            return program
+
+    @property
+    def made_up(self) -> list[str]:
+        """The inputs that no file gives."""
+        return [port.name for port in self.program.inputs if port.name not in self.given]
+
+    def arguments(self) -> list[np.ndarray]:
+        """An array for each input. Made-up floats are random, and the rest are 1, which suits masks and ids."""
+        generator = np.random.default_rng(0)
+
+        def make_up(port: Port) -> np.ndarray:
+            shape = self.shapes[port.name] if port.name in self.shapes else self._shape_of(port)
+            try:
+                floats = is_float(port.dtype)
+                return np.asarray(generator.standard_normal(shape) if floats else np.ones(shape), port.dtype)
+            except (MemoryError, ValueError):
+                raise OutOfMemoryError(
+                    f"input {port.name!r} of shape {shape} does not fit in memory"
+                ) from None
+
+        return [self.given[p.name] if p.name in self.given else make_up(p) for p in self.program.inputs]
+
+    def _shape_of(self, port: Port) -> tuple[int, ...]:
+        names = (name for size in port.shape if isinstance(size, Expr) for name in size.symbols)
+        sizes = {name: self._sizes[_family(name)] for name in names if _family(name) in self._sizes}
+        shape = [substitute(size, sizes | self._sizes) for size in port.shape]
+        if not all(isinstance(size, int) for size in shape):
+            example = ",".join(str(size) if isinstance(size, int) else "N" for size in shape)
+            raise ArgumentError(
+                f"input {port.name!r} is {TensorType(port.shape, port.dtype)}; give "
+                f"--input {port.name}=FILE.npy or --shape {port.name}={example}"
+            )
+        return tuple(shape)  # type: ignore[arg-type]
+
+
+def _family(symbol: str) -> str:
+    """Axes that share a name in a file are `batch`, `batch_2` and so on. They most likely share a size."""
+    return re.sub(r"_\d+$", "", symbol)
+
+
+def _sizes(ports: Sequence[Port], shapes: Shapes) -> dict[str, int]:
+    """The values that `shapes` gives to symbols."""
+    inputs = {port.name: port for port in ports}
+    symbols = {
+        name for port in ports for size in port.shape if isinstance(size, Expr) for name in size.symbols
+    }
+    sizes: dict[str, int] = {}
+    for name, shape in shapes.items():
+        if name in inputs:
+            sizes |= {str(size): n for size, n in zip(inputs[name].shape, shape) if str(size) in symbols}
+        elif name in symbols and len(shape) == 1:
+            sizes[name] = shape[0]
+        else:
+            hint = suggestion(name, [*inputs, *symbols])
+            raise ArgumentError(f"there is no input {name!r}{hint}; the inputs are {list(inputs)}")
+    return {_family(name): size for name, size in sizes.items()} | sizes
+
+
+def _parse_shape(option: str) -> tuple[str, tuple[int, ...]]:
+    name, _, text = option.rpartition("=")
+    if not name or not re.fullmatch(r"(\d{1,18}([,x]\d{1,18})*,?)?", text.replace(" ", ""), re.ASCII):
+        raise ArgumentError(f"--shape takes NAME=1,3,224, not {option!r}")
+    return name, tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _read_inputs(options: Sequence[str]) -> dict[str, np.ndarray]:
+    given: dict[str, np.ndarray] = {}
+    for option in options:
+        # A name and a path may both hold an equals sign.
+        cuts = [(option[:i], option[i + 1 :]) for i, c in enumerate(option) if c == "="] + [("", option)]
+        name, path = next((cut for cut in cuts if Path(cut[1]).is_file()), cuts[0])
+        loaded = read_arrays(Path(path))
+        if isinstance(loaded, Mapping) == bool(name):
+            raise ArgumentError(f"--input takes NAME=FILE.npy or FILE.npz, not {option!r}")
+        arrays = loaded if isinstance(loaded, Mapping) else {name: loaded}
+        for name in arrays.keys() & given.keys():
+            raise ArgumentError(f"input {name!r} is given twice")
+        given |= arrays
+    return given

@@ -110,4 +110,6 @@ class InferenceSession:
 def _node_arg(declared: Declared) -> NodeArg:
     from primir.onnx.tensors import type_name
 
-    return NodeArg(declared.name, f"{declared.kind}({type_name(declared.element_type)})", [*declared.shape or ()])
+    return NodeArg(
+        declared.name, f"{declared.kind}({type_name(declared.element_type)})", list(declared.shape or ())
+    )

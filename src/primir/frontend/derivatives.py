@@ -43,7 +43,7 @@ def partial_application(
     return of_chosen, tuple(args[position] for position in positions)
 
 
-def _matching(given: Any, tree: Tree, types: Sequence[TensorType], what: str) -> list[Tensor]:
+def matching(given: Any, tree: Tree, types: Sequence[TensorType], what: str) -> list[Tensor]:
     tensors = []
     for leaf, type in zip(flatten_like(tree, given, what), types):
         x = cast(leaf, type.dtype) if is_weak(leaf) else as_tensor(leaf)
@@ -73,7 +73,7 @@ def _jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentTypeError(f"{user_line()}: jvp takes its primals and tangents as tuples")
     inputs, tree = tensor_leaves(tuple(primals))
-    given = _matching(tuple(tangents), tree, [x.type for x in inputs], "the tangents")
+    given = matching(tuple(tangents), tree, [x.type for x in inputs], "the tangents")
     traced = trace_inner(function, tree, inputs)
     result_tree = _without_aux(traced, has_aux)
     directions = [
@@ -104,7 +104,7 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> A
 
     def pull(cotangent: Any) -> Any:
         with guard(op_role="backward"):
-            seeds = _matching(cotangent, result_tree, [y.type for y in results], "the cotangent")
+            seeds = matching(cotangent, result_tree, [y.type for y in results], "the cotangent")
             gradients = backward([*seeds, *[None] * (len(results) - len(seeds))])
             return tree.unflatten(_materialized(gradients[: len(inputs)], inputs))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from primir import errors
-from primir.frontend import control, derivatives, passes, vectorize
+from primir.frontend import control, custom_rules, derivatives, passes, vectorize
 from primir.frontend.files import load
 from primir.frontend.jit import jit
 from primir.frontend.program import Program, trace
@@ -29,7 +29,11 @@ def public_names() -> dict[str, Any]:
         **{"e": math.e, "inf": math.inf, "nan": math.nan, "pi": math.pi, "newaxis": np.newaxis},
         **{name: value for name, value in vars(errors).items() if name.endswith("Error")},
         **functions_of("pr"),
-        **{name: getattr(m, name) for m in (control, derivatives, passes, vectorize) for name in m.__all__},
+        **{
+            name: getattr(m, name)
+            for m in (control, custom_rules, derivatives, passes, vectorize)
+            for name in m.__all__
+        },
         **{item.__name__: item for item in (Program, Tensor, TensorType, guard, jit, load, trace)},
         "primitives": frozenset(name for name, op in definitions.items() if "primitive" in op.traits),
     }

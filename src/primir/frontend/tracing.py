@@ -45,9 +45,11 @@ def _results(nest: Any) -> tuple[list[Tensor], Tree]:
     return list(map(as_tensor, leaves)), tree
 
 
-def trace_inner(function: Callable[..., Any], tree: Tree, like: Sequence[Tensor]) -> Traced:
-    """Traces `function(*arguments)`, where `tree` nests the arguments and their leaves are typed `like` these."""
-    with Builder(current_builder()) as builder:
+def trace_inner(
+    function: Callable[..., Any], tree: Tree, like: Sequence[Tensor], builder: Builder | None = None
+) -> Traced:
+    """Traces `function(*arguments)`, where `tree` nests the arguments, whose leaves are typed `like` these."""
+    with builder or Builder(current_builder()) as builder:
         arguments = tree.unflatten([Tensor(builder.input(x.type), x.weak) for x in like])
         results, result_tree = _results(function(*arguments))
         graph = builder.finish([y.value for y in results])

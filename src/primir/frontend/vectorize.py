@@ -1,11 +1,14 @@
-"""`vmap`, and the Jacobians that are built on it."""
+"""`vmap`, and the Jacobians, Hessians and Laplacians."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from primir.errors import ArgumentError
+import numpy as np
+
+from primir.errors import ArgumentError, ArgumentTypeError
 from primir.frontend.derivatives import Argnums, jvp, partial_application, require_floats, vjp
 from primir.frontend.nests import flatten, spread_prefix
 from primir.frontend.tracing import tensor_leaves, trace_inner, transformed
@@ -13,13 +16,16 @@ from primir.ir import user_line
 from primir.ops import Tensor, Zero
 from primir.ops.core.control import conform
 from primir.ops.core.sources import iota, require_size
-from primir.ops.core.views import expand_dims, moveaxis, reshape
+from primir.ops.core.views import expand_dims, moveaxis, numel, reshape
 from primir.ops.dim import to_size
 from primir.ops.promotion import cast
+from primir.ops.tensor import constant
 from primir.shape import Size
 from primir.transforms.batching import batch, with_batch_axis
+from primir.transforms.forward import or_zeros
+from primir.transforms.laplacian import forward_laplacian
 
-__all__ = ["hessian", "jacfwd", "jacrev", "vmap"]
+__all__ = ["hessian", "jacfwd", "jacrev", "laplacian", "vmap"]
 
 
 def vmap(
@@ -67,10 +73,22 @@ def _common_size(inputs: Sequence[Tensor], axis_size: Any) -> Size:
     return min(sizes, key=lambda size: not isinstance(size, int))
 
 
-def _basis(x: Tensor) -> Tensor:
-    """One unit tensor per element of `x`, stacked."""
-    index = iota(x.type.numel)
-    return reshape(cast(expand_dims(index, 1) == index, x.dtype), (x.type.numel, *x.sizes))
+def _basis(x: Tensor, coordinates: Sequence[int] | None = None) -> Tensor:
+    """One unit tensor per element of `x`, stacked. `coordinates` chooses places along the last axis."""
+    index = chosen = iota(x.type.numel)
+    if coordinates is not None:
+        *leading, width = x.sizes or (1,)
+        for place in coordinates:
+            message = f"{user_line()}: axes names coordinate {place}, which {x.type} lacks"
+            require_size(place + 1 if place >= 0 else -place, "<=", width, message)
+        places = [place if place >= 0 else width + place for place in coordinates]
+        for a, b in itertools.combinations(places, 2):
+            require_size(a, "!=", b, f"{user_line()}: axes names a coordinate twice")
+        starts = expand_dims(iota(numel(leading)) * width, 1)
+        chosen = reshape(
+            starts + constant(np.array(places, object), index.dtype), numel(leading) * len(places)
+        )
+    return reshape(cast(expand_dims(chosen, 1) == index, x.dtype), (*chosen.sizes, *x.sizes))
 
 
 def _along_each(function: Callable[[Any], Any], nest: Any) -> list[list[Tensor]]:
@@ -88,7 +106,7 @@ def _along_each(function: Callable[[Any], Any], nest: Any) -> list[list[Tensor]]
 def _jacobian(
     blocks: Callable[[int, int], Tensor], result: Any, chosen: tuple[Any, ...], argnums: Argnums
 ) -> Any:
-    """Nests the blocks, one per result and argument, as JAX does: like the result, then like the arguments."""
+    """Nests one block per result and argument, as JAX does: like the result, then like the arguments."""
     (ys, result_tree), (xs, tree) = (
         tensor_leaves(result),
         tensor_leaves(chosen[0] if isinstance(argnums, int) else chosen),
@@ -139,3 +157,27 @@ def jacrev(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = F
 def hessian(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The second derivatives, by forward mode over reverse mode."""
     return jacfwd(jacrev(function, argnums, has_aux), argnums, has_aux)
+
+
+def laplacian(
+    function: Callable[..., Any], argnums: Argnums = 0, axes: int | Sequence[int] | None = None
+) -> Callable[..., Any]:
+    """The trace of the Hessian of each result element, over all elements of the arguments at `argnums`.
+
+    `axes` keeps only some coordinates: those places along each argument's last axis.
+    """
+    coordinates = None if axes is None else np.ravel(axes).tolist()
+    if not all(type(place) is int for place in coordinates or ()):
+        raise ArgumentTypeError(f"{user_line()}: axes must be integers, not {axes!r}")
+
+    @transformed(function)
+    def trace_of_hessian(*args: Any, **kwargs: Any) -> Any:
+        of_chosen, chosen = partial_application(function, argnums, args, kwargs)
+        require_floats(chosen, "laplacian")
+        inputs, tree = tensor_leaves(chosen)
+        traced = trace_inner(of_chosen, tree, inputs)
+        bases = [*(_basis(x, coordinates) for x in inputs), *[None] * len(traced.captured)]
+        results, traces = forward_laplacian(traced.graph, inputs + traced.captured, bases)
+        return traced.tree.unflatten(Tensor(y.value) for y in or_zeros(traces, results))
+
+    return trace_of_hessian

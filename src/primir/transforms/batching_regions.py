@@ -130,18 +130,17 @@ class _BatchedRule:
     """A derivative rule, applied to each example."""
 
     rule: DerivativeRule
-    body: Graph
+    result_count: int
     batched: list[bool]
-    size: Size
 
     def _mapped(
         self, function: Callable[..., list[Tensor]], tensors: list[Tensor], has: list[bool]
     ) -> list[Tensor]:
         types = [x.type.with_shape(x.sizes[1:]) if flag else x.type for x, flag in zip(tensors, has)]
         (graph,), captured = trace_regions([function], types)
-        return with_batch_axis(
-            *batch(graph, tensors + captured, has + [False] * len(captured), self.size), self.size
-        )
+        # Read from the operands, since a pass may have replaced the symbols in the op's types.
+        size = select(tensors, has)[0].sizes[0]
+        return with_batch_axis(*batch(graph, tensors + captured, has + [False] * len(captured), size), size)
 
     def pushforward(self, operands: list[Tensor], tangents: Tangents) -> tuple[list[Tensor], Tangents]:
         given = [dx is not None for dx in tangents]
@@ -153,7 +152,7 @@ class _BatchedRule:
 
         tensors = operands + [dx for dx in tangents if dx is not None]
         results, rest = split(
-            self._mapped(jvp, tensors, self.batched + select(self.batched, given)), len(self.body.outputs)
+            self._mapped(jvp, tensors, self.batched + select(self.batched, given)), self.result_count
         )
         return results, list(rest)
 
@@ -188,7 +187,7 @@ def _batch_call(op: Op, operands: list[Tensor], batched: list[bool], size: Size)
         [lambda *inputs: _run_batched(body, inputs, batched, everything, size)], [x.type for x in operands]
     )
     return control.call.bind(
-        *operands, regions=regions, rule=rule and _BatchedRule(rule, body, batched, size)
+        *operands, regions=regions, rule=rule and _BatchedRule(rule, len(op.results), batched)
     ), everything
 
 

@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     if not name.startswith("__") and importlib.util.find_spec(f"primir.{name}"):
         return importlib.import_module(f"primir.{name}")
-    if not name.startswith("__") or name in ("__all__", "__array_api_version__"):
+    if not name.startswith("__") or name in ("__all__", "__array_api_version__", "__array_namespace_info__"):
         globals().update(importlib.import_module("primir.frontend.namespace").public_names())
     if name in globals():
         return globals()[name]

@@ -12,7 +12,7 @@ import numpy as np
 
 from primir.errors import ArgumentTypeError, TraceError
 from primir.ir import user_line
-from primir.shape import Expr, Relation, Shape, Size, evaluate
+from primir.shape import Expr, Relation, Shape, Size, evaluate, max_size
 
 
 @dataclass
@@ -117,6 +117,18 @@ class Dim:
     def __neg__(self) -> Any:
         return to_dim(-self.size)
 
+    def __abs__(self) -> Any:
+        return to_dim(max_size(self.size, -self.size))
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else str(self)
+
     def __pow__(self, exponent: Any) -> Any:
         if isinstance(exponent, int) and 0 <= exponent <= 8:
             return self ** (exponent - 1) * self if exponent else 1
@@ -124,6 +136,9 @@ class Dim:
 
     def __rpow__(self, base: Any) -> Any:
         return base ** self.tensor()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(int(self), dtype)
 
     def __array_ufunc__(self, *args: Any, **kwargs: Any) -> Any:
         return self.tensor().__array_ufunc__(*args, **kwargs)

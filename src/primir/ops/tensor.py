@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -32,6 +33,23 @@ def _needs_value(use: str, remedy: str) -> Callable[..., NoReturn]:
         raise TraceError(f"{user_line()}: a traced {self.type} has no value yet, so {use}; {remedy}")
 
     return refuse
+
+
+def _as_number(convert: Callable[..., Any], refuse: Callable[..., NoReturn]) -> Callable[..., Any]:
+    """Arithmetic on sizes alone has a value already."""
+
+    def read(self: Tensor, *args: Any) -> Any:
+        number = hooks["number"](self)
+        return refuse(self) if number is None else convert(number, *args)
+
+    return read
+
+
+_no_branch = _needs_value("Python cannot branch on it", "use pr.cond, pr.while_loop or pr.where")
+_no_number = _needs_value(
+    "it cannot become a Python number or index a plain array or list",
+    "use pr.* functions on it (pr.take for table[index]), or name the argument in static_argnames",
+)
 
 
 class Tensor:
@@ -100,11 +118,11 @@ class Tensor:
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("abs"), _unary("bitwise_invert")
     __hash__ = None  # type: ignore[assignment]
 
-    __bool__ = _needs_value("Python cannot branch on it", "use pr.cond, pr.while_loop or pr.where")
-    __index__ = __int__ = __float__ = item = tolist = _needs_value(
-        "it cannot become a Python number or index a plain array or list",
-        "use pr.* functions on it (pr.take for table[index]), or name the argument in static_argnames",
-    )
+    __bool__ = _as_number(bool, _no_branch)
+    __index__ = _as_number(operator.index, _no_number)
+    __int__, __float__ = _as_number(int, _no_number), _as_number(float, _no_number)
+    __round__ = _as_number(round, _no_number)
+    item = tolist = _as_number(lambda number: number, _no_number)
     __array__ = _needs_value(
         "it cannot become a NumPy array", "use pr.take for table[index], and pr.stack for np.array([a, b])"
     )
@@ -112,6 +130,12 @@ class Tensor:
 
     def __pos__(self) -> Tensor:
         return self
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -112,6 +112,12 @@ ops.less_equal.contents(_each(lambda a, b: _decided(Relation(a, "<=", b))))
 astype.identity(lambda x, *, dtype: x.dtype == dtype)
 
 
+@astype.builder
+def _(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
+    # Tensors never change, so whether one is a copy cannot be told.
+    return astype.build(x, dtype)
+
+
 @divide.builder
 def _(x1: Any, x2: Any) -> Tensor:
     x1, x2 = (x if is_weak(x) else as_tensor(x) for x in (x1, x2))

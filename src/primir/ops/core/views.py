@@ -29,7 +29,7 @@ def numel(shape: Sequence[Size]) -> Size:
 
 
 @reshape.builder
-def _(x: Any, shape: Any) -> Tensor:
+def _(x: Any, shape: Any, *, copy: bool | None = None) -> Tensor:
     x, sizes = as_tensor(x), to_shape(shape)
     if -1 in sizes:
         known = numel([size for size in sizes if size != -1])

@@ -1,4 +1,4 @@
-"""NumPy functions whose arguments or results differ from those of `pr`, and the methods of a traced tensor."""
+"""NumPy functions whose arguments or results differ from those of `pr`, and a tensor's methods."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from primir.ir import is_float, to_dtype, user_line
 from primir.ir.types import FLOAT64
 from primir.ops.core import elementwise, views
 from primir.ops.library.arithmetic import floor_divide, imag, remainder
+from primir.ops.library.dtypes import DEVICE, to_device
 from primir.ops.library.numpy_protocols import call_function
 from primir.ops.promotion import cast, inexact, promote
 from primir.ops.registry import exports, public
@@ -75,7 +76,7 @@ def _view(x: Tensor, dtype: Any) -> Tensor:
 _PROPERTIES: dict[str, Any] = {
     "real": property(lambda x: x),
     "imag": property(imag),
-    "device": property(lambda x: "cpu"),
+    "device": property(lambda x: DEVICE),
     "itemsize": property(lambda x: x.dtype.itemsize),
     "nbytes": property(lambda x: x.size * x.dtype.itemsize),
 }
@@ -93,4 +94,5 @@ methods.update(
     conj=methods["copy"],
     conjugate=methods["copy"],
     view=_view,
+    to_device=to_device,
 )

@@ -57,7 +57,8 @@ def _on_sizes(combine: Callable[[Size, Size], Size]) -> Callable[[Any, Any], Any
 
 
 _SIZE_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "negative": operator.neg},
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
+    "negative": operator.neg,
     **{"floor_divide": operator.floordiv, "remainder": operator.mod},
     **{"maximum": _on_sizes(max_size), "minimum": _on_sizes(min_size)},
     **{"equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le},

@@ -1,0 +1,51 @@
+"""Finding the extreme elements, and choosing among tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from primir.errors import ArgumentError
+from primir.ir import user_line
+from primir.ops.core.elementwise import where
+from primir.ops.core.reduction import max, min
+from primir.ops.core.sources import iota
+from primir.ops.core.views import expand_dims, reshape
+from primir.ops.library.indexing import flattened
+from primir.ops.library.logic import isnan
+from primir.ops.operator import Operator, declare
+from primir.ops.promotion import promote
+from primir.ops.registry import public
+from primir.ops.tensor import Tensor, as_tensor
+
+ops = declare(__file__)
+argmax, argmin = ops.argmax, ops.argmin
+
+
+def _searching(op: Operator, extreme: Operator) -> None:
+    @op.builder
+    def _(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        if axis is not None:
+            return op.build(x, axis, keepdims)
+        return reshape(op.build(flattened(x), 0), (1,) * as_tensor(x).ndim if keepdims else ())
+
+    @op.decomposition
+    def _(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+        # Two plain reductions over the same rows, which fuse with each other and with what makes `x`.
+        length = x.sizes[axis]
+        index = expand_dims(iota(length), range(1, x.ndim - axis))
+        wins = (x == extreme(x, axis, keepdims=True)) | isnan(x)
+        return min(where(wins, index, length), axis, keepdims)
+
+
+_searching(argmax, max)
+_searching(argmin, min)
+
+
+@public()
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Tensor:
+    """For each element, the choice that goes with the first condition that holds, or else `default`."""
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ArgumentError(f"{user_line()}: select needs one choice for each of one or more conditions")
+    *choices, result = promote([*choicelist, default])
+    for condition, choice in reversed(list(zip(condlist, choices))):
+        result = where(condition, choice, result)
+    return result

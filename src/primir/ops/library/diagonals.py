@@ -6,9 +6,10 @@ from typing import Any
 from primir.errors import ShapeError
 from primir.ir import user_line
 from primir.ops.core.elementwise import where
+from primir.ops.core.reduction import sum
 from primir.ops.core.sources import iota
 from primir.ops.core.views import moveaxis, pad_axis, reshape, slice_axis
-from primir.ops.promotion import cast
+from primir.ops.library.creation import eye
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor
 from primir.shape import max_size, min_size
@@ -34,5 +35,10 @@ def diag(x: Any, k: int = 0) -> Tensor:
         return diagonal(x, k)
     if x.ndim != 1:
         raise ShapeError(f"{user_line()}: diag takes a vector or a matrix, not {x.type}")
-    index = iota(x.sizes[0] + abs(k))
-    return where(index[:, None] + k == index, pad_axis(x, 0, max(k, 0), max(-k, 0)), cast(0, x.dtype))
+    row = pad_axis(x, 0, max(k, 0), max(-k, 0))
+    return where(eye(row.sizes[0], k=k, dtype=bool), row, False)
+
+
+@public("numpy")
+def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    return sum(diagonal(x, offset, axis1, axis2), -1, dtype)

@@ -167,15 +167,19 @@ def _cheap_order(terms: list[set[Label]], result: set[Label], sizes: Mapping[Lab
         rest = [term for position, term in enumerate(terms) if position not in pair]
         return [*rest, (terms[pair[0]] | terms[pair[1]]) & result.union(*rest)]
 
-    def growth(pair: tuple[int, int]) -> int:
-        return volume(after(pair)[-1]) - volume(terms[pair[0]]) - volume(terms[pair[1]])
+    def work(pair: tuple[int, int]) -> int:
+        return volume(terms[pair[0]] | terms[pair[1]])
+
+    def promise(pair: tuple[int, int]) -> tuple[int, int]:
+        """The growth in memory, and then the work."""
+        return volume(after(pair)[-1]) - volume(terms[pair[0]]) - volume(terms[pair[1]]), work(pair)
 
     def starting_with(pair: tuple[int, int]) -> tuple[int, Path]:
         cost, path = _cheap_order(after(pair), result, sizes)
-        return cost + volume(terms[pair[0]] | terms[pair[1]]), [pair, *path]
+        return cost + work(pair), [pair, *path]
 
     pairs = list(combinations(range(len(terms)), 2))
-    return min(map(starting_with, pairs if len(terms) <= _MAX_EXHAUSTIVE else [min(pairs, key=growth)]))
+    return min(map(starting_with, pairs if len(terms) <= _MAX_EXHAUSTIVE else [min(pairs, key=promise)]))
 
 
 def _contract(a: Term, b: Term, kept: set[Label]) -> Term:

@@ -128,11 +128,6 @@ def along(x: Any, axis: int | None) -> tuple[Tensor, int]:
     return x, normalize_axis(axis or 0, x.ndim)
 
 
-def to_count(count: Any) -> Size:
-    """A size that the caller gives as a number, a symbolic size or a traced integer."""
-    return size_of(as_index(count)) if isinstance(count, Tensor) else to_size(count)
-
-
 @public()
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     """The elements at `indices` along `axis`. Negative indices count from the end."""

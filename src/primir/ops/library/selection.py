@@ -1,11 +1,12 @@
-"""The distinct elements of a tensor, in ascending order. Their number depends on data; NaNs all differ."""
+"""Distinct and nonzero elements, whose number depends on data. Distinct ones ascend, and NaNs all differ."""
 
+from itertools import compress
 from typing import Any, NamedTuple
 
 from primir.ir.types import INT64
 from primir.ops.core.gather import scatter
 from primir.ops.core.reduction import running_sum, sort_order
-from primir.ops.core.views import broadcast_to, concat, reshape
+from primir.ops.core.views import broadcast_to, concat, reshape, stack
 from primir.ops.library.indexing import flattened, nonzero
 from primir.ops.promotion import cast
 from primir.ops.registry import public
@@ -30,23 +31,28 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
-def run_starts(x: Tensor) -> Tensor:
-    """Whether each element of a vector is the first or differs from the one before it."""
-    starts = concat([broadcast_to(True, min_size(x.sizes[0], 1)), x[1:] != x[:-1]])
+def run_starts(x: Tensor, equal_nan: bool = False) -> Tensor:
+    """Whether each element of a sorted vector is the first or differs from the one before it."""
+    before, after = x[:-1], x[1:]
+    differs = (before != after) & (before == before) if equal_nan else before != after
+    starts = concat([broadcast_to(True, min_size(x.sizes[0], 1)), differs])
     return reshape.bind(starts, shape=x.sizes)
+
+
+def _distinct(x: Tensor, equal_nan: bool) -> UniqueAll:
+    order = sort_order(flattened(x))
+    ascending = flattened(x)[order]
+    is_start = run_starts(ascending, equal_nan)
+    (starts,) = nonzero(is_start)
+    inverse = scatter(filled(order.type, 0), running_sum(cast(is_start, INT64), 0) - 1, [order], "set")
+    ends = concat([starts, broadcast_to(x.type.numel, 1)])[1:]
+    return UniqueAll(ascending[starts], order[starts], reshape.bind(inverse, shape=x.sizes), ends - starts)
 
 
 @public()
 def unique_all(x: Any) -> UniqueAll:
     """The distinct elements, where each first occurs, which of them each element is, and their counts."""
-    x = as_tensor(x)
-    order = sort_order(flattened(x))
-    ascending = flattened(x)[order]
-    is_start = run_starts(ascending)
-    (starts,) = nonzero(is_start)
-    inverse = scatter(filled(order.type, 0), running_sum(cast(is_start, INT64), 0) - 1, [order], "set")
-    ends = concat([starts, broadcast_to(x.type.numel, 1)])[1:]
-    return UniqueAll(ascending[starts], order[starts], reshape.bind(inverse, shape=x.sizes), ends - starts)
+    return _distinct(as_tensor(x), equal_nan=False)
 
 
 @public()
@@ -67,3 +73,28 @@ def unique_inverse(x: Any) -> UniqueInverse:
     """The distinct elements, and the indices into them that give `x` back."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)
+
+
+@public("numpy")
+def unique(
+    x: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    equal_nan: bool = True,
+) -> Any:
+    values, *extras = _distinct(as_tensor(x), equal_nan)
+    wanted = tuple(compress(extras, (return_index, return_inverse, return_counts)))
+    return (values, *wanted) if wanted else values
+
+
+@public()
+def argwhere(x: Any) -> Tensor:
+    """The indices of the elements that are not zero, one row for each."""
+    return stack(nonzero(x), -1)
+
+
+@public()
+def flatnonzero(x: Any) -> Tensor:
+    """The indices of the elements that are not zero, in the flattened tensor."""
+    return nonzero(flattened(x))[0]

@@ -1,5 +1,6 @@
 """Sorting, and searching what is sorted. NaN counts as larger than any number."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from primir.errors import ArgumentError, ShapeError
@@ -10,9 +11,10 @@ from primir.ops.core.elementwise import stop_gradient, where
 from primir.ops.core.reduction import sort_order
 from primir.ops.core.sources import require_size
 from primir.ops.core.views import flip, moveaxis, slice_axis
-from primir.ops.library.indexing import along, take, take_along_axis, to_count
+from primir.ops.library.creation import as_size
+from primir.ops.library.indexing import along, take, take_along_axis
 from primir.ops.promotion import promote
-from primir.ops.registry import public
+from primir.ops.registry import exports, public
 from primir.ops.tensor import Tensor, as_tensor, filled
 
 
@@ -37,11 +39,18 @@ def sort(x: Any, axis: int | None = -1, *, descending: bool = False, stable: boo
     return take_along_axis(x, argsort(x, axis, descending=descending, stable=stable), axis)
 
 
+def _with_kind(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """NumPy's form. A stable sort is a valid result of every kind."""
+    return lambda x, axis=-1, kind=None, stable=None: function(x, axis)
+
+
+exports["numpy"].update(sort=_with_kind(sort), argsort=_with_kind(argsort))
+
+
 @public()
 def top_k(x: Any, k: Any, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` largest elements along `axis`, in order, and their indices. Of equal ones the first wins."""
-    (x, axis), k = along(x, axis), to_count(k)
-    require_size(0, "<=", k, "top_k: k cannot be negative")
+    (x, axis), k = along(x, axis), as_size(k)
     require_size(k, "<=", x.sizes[axis], "top_k: k cannot exceed the size of the axis")
     indices = slice_axis(argsort(x, axis, descending=largest), axis, 0, 1, k)
     return TopK(take_along_axis(x, indices, axis), indices)

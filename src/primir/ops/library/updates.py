@@ -26,7 +26,8 @@ from primir.ops.core.views import (
     slice_axis,
     unslice,
 )
-from primir.ops.library.indexing import Index, Range, flattened, gather_at, scatter_at, to_count
+from primir.ops.library.creation import as_size
+from primir.ops.library.indexing import Index, Range, flattened, gather_at, scatter_at
 from primir.ops.library.selection import run_starts
 from primir.ops.promotion import cast
 from primir.ops.registry import public
@@ -102,10 +103,11 @@ def at(x: Any) -> At:
 
 @public()
 def segment_sum(data: Any, segment_ids: Any, num_segments: Any) -> Tensor:
-    """Row `i` is the sum of the rows of `data` whose id is `i`. Ids are checked like any index."""
-    data, ids = as_tensor(data), as_index(segment_ids)
-    shape = (to_count(num_segments), *data.sizes[ids.ndim :])
-    return scatter(filled(data.type.with_shape(shape), 0), data, [ids], "add")
+    """Row `i` is the sum of the rows of `data` whose id is `i`. An id with no row is an `IndexError`."""
+    data, ids, count = as_tensor(data), as_index(segment_ids), as_size(num_segments)
+    zeros = filled(data.type.with_shape((count, *data.sizes[ids.ndim :])), 0)
+    # As an index, a negative id would count from the end.
+    return scatter(zeros, data, [where(ids < 0, count, ids)], "add")
 
 
 def update(x: Any, index: Any, values: Any, mode: str) -> Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +17,7 @@ from primir.ops.core.reduction import sum
 from primir.ops.core.sources import require_size
 from primir.ops.core.views import broadcast_to, numel, permute_dims, reshape
 from primir.ops.library.diagonals import diagonal
+from primir.ops.library.indexing import to_int
 from primir.ops.promotion import cast, promote
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor
@@ -93,7 +93,7 @@ def _spelled(text: str) -> list[Any]:
 
 
 def _listed(items: Any) -> list[Any]:
-    term = [item if item is ... else operator.index(item) for item in items]
+    term = [item if item is ... else to_int(item, "a subscript") for item in items]
     if term.count(...) > 1 or any(item is not ... and item < 0 for item in term):
         raise _invalid(f"subscripts are non-negative integers and at most one ..., not {items!r}")
     return term

@@ -117,6 +117,12 @@ def _repeated(indices: Sequence[Tensor], leading: Shape) -> list[Tensor]:
     return [broadcast_to(index, leading + index.sizes) for index in indices]
 
 
+def to_int(number: Any, what: str) -> int:
+    if not hasattr(number, "__index__"):
+        raise ArgumentTypeError(f"{user_line()}: {what} must be an integer, not {number!r}")
+    return operator.index(number)
+
+
 def flattened(x: Any) -> Tensor:
     x = as_tensor(x)
     return reshape.bind(x, shape=(x.type.numel,))
@@ -230,7 +236,7 @@ def _position(index: Size, length: Size, axis: int) -> Size:
 
 
 def _range(item: slice, length: Size) -> Range:
-    step = 1 if item.step is None else operator.index(item.step)
+    step = 1 if item.step is None else to_int(item.step, "a slice's step")
     start, size = normalize_slice(_bound(item.start, length), _bound(item.stop, length), step, length)
     return Range(start, step, size) if size not in (0, 1) else Range(start if size else 0, 1, size)
 

@@ -19,8 +19,8 @@ vector_norm = declare(__file__, "linalg").vector_norm
 
 
 @vector_norm.builder
-def _(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
-    return vector_norm.build(floating(x), axis, keepdims, ord)
+def _(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float | None = 2) -> Tensor:
+    return vector_norm.build(floating(x), axis, keepdims, 2 if ord is None else ord)
 
 
 @vector_norm.decomposition
@@ -51,7 +51,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
     if (ord is None and axis is None) or (len(axes) == 2 and ord in (None, "fro", "f")):
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if len(axes) == 1 and not isinstance(ord, str):
-        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
     if len(axes) == 2 and ord in (2, -2, "nuc"):
         raise UnsupportedError(f"{user_line()}: the matrix norm of order {ord!r} needs singular values")
     if len(axes) != 2 or ord not in (1, -1, math.inf, -math.inf):

@@ -1,6 +1,5 @@
 """Products, powers and diagonals of matrices."""
 
-import operator
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -13,6 +12,7 @@ from primir.ops.core.sources import require_size
 from primir.ops.core.views import matrix_transpose, moveaxis, stack
 from primir.ops.library import diagonals
 from primir.ops.library.einsum import einsum
+from primir.ops.library.indexing import to_int
 from primir.ops.library.linalg.looped import identity
 from primir.ops.library.linalg.matrices import inv, square
 from primir.ops.library.products import tensordot, vecdot
@@ -36,8 +36,9 @@ def trace(x: Any, *, offset: int = 0, dtype: Any = None) -> Tensor:
 
 @public()
 @public("linalg")
-def cross(x1: Any, x2: Any, *, axis: int = -1) -> Tensor:
-    """The cross product of the vectors of three elements along `axis`."""
+def cross(x1: Any, x2: Any, *, axis: int | None = -1) -> Tensor:
+    """The cross product of the vectors of three elements along `axis`, or the last one."""
+    axis = -1 if axis is None else axis
     a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
     for x in (a, b):
         require_size(x.sizes[-1], "==", 3, "cross needs vectors of three elements")
@@ -56,7 +57,7 @@ def outer(x1: Any, x2: Any) -> Tensor:
 @public("linalg")
 def matrix_power(x: Any, n: int) -> Tensor:
     """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
-    x, n = square(x, "matrix_power"), operator.index(n)
+    x, n = square(x, "matrix_power"), to_int(n, "matrix_power's n")
     if n < 0:
         return matrix_power(inv(x), -n)
     if n < 2:

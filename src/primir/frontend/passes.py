@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral, Real
 
 from primir import transforms
 from primir.errors import ArgumentError, ArgumentTypeError, suggestion
@@ -12,9 +14,11 @@ from primir.ir import Builder, definition, guard, is_float
 from primir.ops import Tensor
 from primir.ops.tensor import filled
 from primir.transforms.forward import or_zeros
+from primir.transforms.memory_budget import fit_budget
+from primir.transforms.recompute import recompute_cheap
 from primir.transforms.reverse import weights_as_inputs
 
-__all__ = ["decompose", "gradients", "simplify"]
+__all__ = ["decompose", "gradients", "recompute", "simplify"]
 
 
 def _names(names: str | Collection[str]) -> list[str]:
@@ -36,6 +40,31 @@ def decompose(
 def simplify(program: Program) -> Program:
     """Folds constants, merges equal ops, drops dead ones, and applies the algebraic rewrites."""
     return Program(transforms.simplify(program.graph), program.backend)
+
+
+def recompute(
+    program: Program, budget: float | None = None, sizes: Mapping[str, int] | None = None
+) -> Program:
+    """Decomposes a program, and has its backward pass compute some values again instead of keeping them.
+
+    Without a budget, only cheap element-wise ops are repeated, where that moves fewer bytes. With one,
+    any op may be, until the intermediate values fit in `budget` bytes, with the symbols at their `sizes`.
+    """
+    if budget is None and sizes is not None:
+        raise ArgumentError("recompute takes sizes only together with a budget")
+    if not (budget is None or (isinstance(budget, Real) and 0 <= budget < math.inf)):
+        raise ArgumentError(f"a budget is a number of bytes, not {budget!r}")
+    symbols = program.graph.symbols
+    for name, size in (sizes or {}).items():
+        if name not in symbols:
+            raise ArgumentError(f"there is no size {name!r}{suggestion(name, symbols)}")
+        if not isinstance(size, Integral) or size < 0:
+            raise ArgumentError(f"the size {name} must be a non-negative integer, not {size!r}")
+    graph = transforms.simplify(transforms.decompose(program.graph))
+    if budget is None:
+        return Program(recompute_cheap(graph), program.backend)
+    numbers = {name: int(size) for name, size in (sizes or {}).items()}
+    return Program(fit_budget(graph, int(budget), numbers), program.backend)
 
 
 def gradients(

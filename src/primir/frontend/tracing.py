@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from primir.backends.reference import run_reference
-from primir.errors import ArgumentTypeError
+from primir.errors import ArgumentTypeError, Error
 from primir.frontend.nests import Tree, flatten, leaf_names, unique_names
 from primir.ir import Builder, Graph, TensorType, active_builder, current_builder
+from primir.ir.provenance import name_user_line
 from primir.ops import Tensor, as_tensor
 from primir.ops.tensor import hooks, is_weak, to_array
 from primir.rewrite import inline
@@ -48,7 +49,7 @@ def _results(nest: Any) -> tuple[list[Tensor], Tree]:
 def trace_inner(
     function: Callable[..., Any], tree: Tree, like: Sequence[Tensor], builder: Builder | None = None
 ) -> Traced:
-    """Traces `function(*arguments)`, where `tree` nests the arguments, whose leaves are typed `like` these."""
+    """Traces `function(*arguments)`, where `tree` nests the arguments from leaves typed `like` these."""
     with builder or Builder(current_builder()) as builder:
         arguments = tree.unflatten([Tensor(builder.input(x.type), x.weak) for x in like])
         results, result_tree = _results(function(*arguments))
@@ -65,7 +66,11 @@ def trace_outermost(
     with Builder() as builder:
         builder.captured = _Snapshots()
         inputs = list(map(Tensor, map(builder.input, types, unique_names(names)), weak))
-        results, tree = _results(function(inputs))
+        try:
+            results, tree = _results(function(inputs))
+        except Error as error:
+            name_user_line(error)
+            raise
         paths = leaf_names("", tree)
         names = [
             path if path and not path[0].isdigit() else f"output{'_' if path else ''}{path}" for path in paths

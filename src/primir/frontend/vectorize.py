@@ -130,7 +130,7 @@ def jacfwd(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = F
         def replay(*arguments: Any) -> Any:
             return traced.tree.unflatten(traced(flatten(arguments)[0]))
 
-        primals = tree.unflatten(inputs)
+        primals: Any = tree.unflatten(inputs)
         columns = _along_each(lambda tangents: jvp(replay, primals, tangents, has_aux)[1], primals)
         result, *aux = replay(*primals) if has_aux else [replay(*primals)]
         matrix = _jacobian(lambda i, j: moveaxis(columns[j][i], 0, -1), result, primals, argnums)

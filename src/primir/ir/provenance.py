@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 from contextvars import ContextVar
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -83,6 +84,14 @@ def user_line() -> str:
     while frame and _is_library(frame.f_code):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "<unknown>"
+
+
+def name_user_line(error: Exception) -> None:
+    """Puts the user's line that `error` came from before its message, unless that names a line already."""
+    frames = [entry for entry in traceback.walk_tb(error.__traceback__) if not _is_library(entry[0].f_code)]
+    if frames and not any(f"{frame.f_code.co_filename}:" in str(error) for frame, _ in frames):
+        frame, number = frames[-1]
+        error.args = (f"{frame.f_code.co_filename}:{number}: {error}",)
 
 
 @lru_cache(maxsize=4096)

@@ -197,8 +197,9 @@ def forward_laplacian(
     """
     counts = [0 if basis is None else basis.sizes[0] for basis in bases]
     *offsets, count = itertools.accumulate(counts, initial=0)
-    separate = isinstance(count, int) and 0 < count <= _MAX_SEPARATE_DIRECTIONS
-    directions = _Separate(count) if separate else _Stacked(count)
+    directions: _Separate | _Stacked = _Stacked(count)
+    if isinstance(count, int) and 0 < count <= _MAX_SEPARATE_DIRECTIONS:
+        directions = _Separate(count)
     with tagged(current_tags()._replace(derived=True)):
         seeds = [
             _Jet(directions.zero if basis is None else directions.seed(basis, offset), None)

@@ -112,12 +112,6 @@ ops.less_equal.contents(_each(lambda a, b: _decided(Relation(a, "<=", b))))
 astype.identity(lambda x, *, dtype: x.dtype == dtype)
 
 
-@astype.builder
-def _(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
-    # Tensors never change, so whether one is a copy cannot be told.
-    return astype.build(x, dtype)
-
-
 @divide.builder
 def _(x1: Any, x2: Any) -> Tensor:
     x1, x2 = (x if is_weak(x) else as_tensor(x) for x in (x1, x2))
@@ -212,7 +206,7 @@ def _(dx: Tensor, dy: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
 
 
 @erf.jvp
-def _(dx: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def erf_tangent(dx: Tensor, x: Tensor, y: Tensor) -> Tensor:
     # The slope is 0 long before 40, and higher derivatives would multiply that 0 by an infinite x.
     x = where(abs(x) > 40, 40, x)
     return dx * (exp(-(x * x)) * (2 / math.sqrt(math.pi)))

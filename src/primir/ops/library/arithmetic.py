@@ -1,6 +1,8 @@
 """Element-wise functions that need no transcendental: signs, limits and integer division."""
 
 import math
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import ml_dtypes
@@ -18,6 +20,11 @@ from primir.ops.tensor import Tensor, as_tensor, filled
 ops = declare(__file__)
 floor_divide, remainder, sign, clip = ops.floor_divide, ops.remainder, ops.sign, ops.clip
 copysign, nextafter = ops.copysign, ops.nextafter
+
+
+def horner(coefficients: Iterable[Any], x: Tensor) -> Tensor:
+    """The polynomial with these coefficients, highest power first, at `x`."""
+    return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
 @public()

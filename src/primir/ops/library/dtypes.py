@@ -9,6 +9,7 @@ import numpy as np
 from primir.errors import ArgumentError, ArgumentTypeError
 from primir.ir import is_float, is_integer, to_dtype, user_line
 from primir.ir.types import BOOL, DTYPES, FLOAT64, INT64
+from primir.ops.core.elementwise import astype
 from primir.ops.promotion import common_dtype
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor, is_weak
@@ -42,6 +43,13 @@ class FloatInfo(NamedTuple):
 def require_device(device: Any) -> None:
     if device not in (None, DEVICE):
         raise ArgumentError(f"{user_line()}: the only device is {DEVICE!r}, not {device!r}")
+
+
+@astype.builder
+def _(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Tensor:
+    # Tensors never change, so whether one is a copy cannot be told.
+    require_device(device)
+    return astype.build(x, dtype)
 
 
 def _dtype_of(x: Any) -> np.dtype:

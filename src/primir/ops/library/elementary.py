@@ -57,7 +57,7 @@ def _odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 
 def _split_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
     """`m` and `e` with `x == m * 2**e`. Except at the ends of the range, `m` is within √2 of 1."""
-    info, bits = np.finfo(x.dtype), bits_of(x)
+    info, bits = np.finfo(x.dtype), bits_of(abs(x))
     bias, root_half = info.maxexp - 1, np.array(math.sqrt(0.5), x.dtype).view(bits.dtype).item()
     exponent = maximum(minimum((bits - root_half) >> info.nmant, bias - 1), 1 - bias)
     return x * bitcast((bias - exponent) << info.nmant, x.dtype), cast(cast(exponent, INT32), x.dtype)
@@ -113,7 +113,7 @@ def _log_of_about_double(x: Tensor, excess: Callable[[Tensor], Tensor]) -> Tenso
 @asinh.decomposition
 @_odd
 def _(x: Tensor) -> Tensor:
-    return _log_of_about_double(x, lambda x: x + x * x / (1 + sqrt(1 + x * x)))
+    return _log_of_about_double(x, lambda x: x * (1 + x / (1 + sqrt(1 + x * x))))
 
 
 @acosh.decomposition
@@ -156,7 +156,7 @@ atan.jvp(lambda dx, x, y: dx / (1 + _tamed(x) ** 2))
 sinh.jvp(lambda dx, x, y: dx * cosh(x))
 cosh.jvp(lambda dx, x, y: dx * sinh(x))
 asinh.jvp(lambda dx, x, y: dx / hypot(x, 1))
-acosh.jvp(lambda dx, x, y: dx / (sqrt(x - 1) * sqrt(x + 1)))
+acosh.jvp(lambda dx, x, y: dx / (sqrt(_tamed(x) - 1) * sqrt(_tamed(x) + 1)))
 atanh.jvp(lambda dx, x, y: dx / _one_minus_square(x))
 
 

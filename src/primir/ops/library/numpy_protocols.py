@@ -42,6 +42,7 @@ _NEUTRAL = {
     "copy": (True, False, None),
     "subok": (True, False),
     "order": ("C",),
+    "kind": ("stable", "quicksort", "mergesort", "heapsort"),
     "device": ("cpu", None),
 }
 
@@ -127,8 +128,6 @@ def call_function(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
     given = dict(zip(theirs, args)) | kwargs
     operands = [given.pop(name) for name in theirs if name in given and _is_operand(theirs[name])]
     options = {k: v for k, v in given.items() if k not in theirs or not _among(v, (theirs[k].default,))}
-    if "axis" in theirs and not _is_operand(theirs["axis"]) and "axis" in _parameters(target):
-        options.setdefault("axis", theirs["axis"].default)
     return _call(label, target, operands, options)
 
 

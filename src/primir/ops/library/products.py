@@ -9,7 +9,7 @@ from primir.ops.core.matmul import matmul
 from primir.ops.core.reduction import sum
 from primir.ops.core.sources import require_size
 from primir.ops.core.views import expand_dims, moveaxis, numel, reshape
-from primir.ops.library.creation import one_or_many
+from primir.ops.library.creation import asarray, one_or_many
 from primir.ops.library.indexing import flattened
 from primir.ops.promotion import cast, promote
 from primir.ops.registry import public
@@ -59,7 +59,7 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Tensor:
 @public()
 def dot(x1: Any, x2: Any) -> Tensor:
     """NumPy's `dot`: sums over the last axis of `x1` and the last but one, or only, axis of `x2`."""
-    a, b = as_tensor(x1), as_tensor(x2)
+    a, b = asarray(x1), asarray(x2)
     if not (a.ndim and b.ndim):
         return a * b
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
@@ -68,7 +68,7 @@ def dot(x1: Any, x2: Any) -> Tensor:
 @public()
 def inner(x1: Any, x2: Any) -> Tensor:
     """Sums products over the last axis of each operand."""
-    a, b = as_tensor(x1), as_tensor(x2)
+    a, b = asarray(x1), asarray(x2)
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 

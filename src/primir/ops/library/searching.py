@@ -11,6 +11,8 @@ from primir.ops.core.sources import iota
 from primir.ops.core.views import expand_dims, reshape
 from primir.ops.library.indexing import flattened
 from primir.ops.library.logic import isnan
+from primir.ops.library.sorting import searchsorted, sort
+from primir.ops.library.statistics import any
 from primir.ops.operator import Operator, declare
 from primir.ops.promotion import promote
 from primir.ops.registry import public
@@ -18,6 +20,9 @@ from primir.ops.tensor import Tensor, as_tensor
 
 ops = declare(__file__)
 argmax, argmin = ops.argmax, ops.argmin
+
+# With more members than this, a binary search is cheaper than comparing with each.
+_MAX_COMPARED_MEMBERS = 64
 
 
 def _searching(op: Operator, extreme: Operator) -> None:
@@ -38,6 +43,18 @@ def _searching(op: Operator, extreme: Operator) -> None:
 
 _searching(argmax, max)
 _searching(argmin, min)
+
+
+@public()
+def isin(x1: Any, x2: Any, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` occurs in `x2`, or with `invert` whether it does not."""
+    x, members = promote([x1, flattened(x2)])
+    if isinstance(count := members.sizes[0], int) and count <= _MAX_COMPARED_MEMBERS:
+        found = any(expand_dims(x, -1) == members, -1)
+    else:
+        members = sort(members)
+        found = (searchsorted(members, x, "left") < searchsorted(members, x, "right")) & ~isnan(x)
+    return ~found if invert else found
 
 
 @public()

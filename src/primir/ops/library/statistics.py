@@ -5,16 +5,18 @@ from typing import Any
 
 from primir.errors import ShapeError
 from primir.ir import is_float, to_dtype, user_line
-from primir.ir.types import BOOL, FLOAT32, HALF_DTYPES
+from primir.ir.types import BOOL, FLOAT32, FLOAT64, HALF_DTYPES
 from primir.ops.core.elementwise import exp, log, maximum, sqrt, stop_gradient, where
 from primir.ops.core.reduction import Axes, max, min, reduced_shape, sum
-from primir.ops.core.views import broadcast_to, moveaxis, numel, reshape
+from primir.ops.core.sources import require_size
+from primir.ops.core.views import broadcast_to, moveaxis, numel, reshape, slice_axis
 from primir.ops.library.logic import isclose, isfinite, isnan, logical_not
+from primir.ops.library.sorting import sort
 from primir.ops.operator import Operator, declare
 from primir.ops.promotion import cast, inexact, promote
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor, filled
-from primir.shape import Size, normalize_axes
+from primir.shape import Size, max_size, normalize_axes
 
 ops = declare(__file__)
 mean, var, std, logsumexp = ops.mean, ops.var, ops.std, ops.logsumexp
@@ -141,3 +143,36 @@ def nanmean(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     wide = cast(x, FLOAT32) if x.dtype in HALF_DTYPES else x
     count = count_nonzero(~isnan(x), axis, keepdims=keepdims)
     return cast(nansum(wide, axis, keepdims=keepdims) / cast(count, wide.dtype), x.dtype)
+
+
+@public()
+def median(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The middle element over `axis`, or the mean of the middle two. NaN if any element is."""
+    x = inexact(x)
+    axes = normalize_axes(axis, x.ndim)
+    count, rows = _count(x, axes), reduced_shape(x.sizes, axes, False)
+    require_size(1, "<=", count, f"{user_line()}: an empty axis has no median")
+    ordered = sort(reshape(moveaxis(x, axes, range(-len(axes), 0)), (*rows, count)))
+    middle = mean(slice_axis(ordered, -1, (count - 1) // 2, 1, 2 - count % 2), -1)
+    return reshape(where(isnan(ordered[..., -1]), math.nan, middle), reduced_shape(x.sizes, axes, keepdims))
+
+
+@public()
+def cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Tensor:
+    """The covariances, in float64, of variables that are the rows of `m`, or without `rowvar` its columns."""
+    x = cast(m, FLOAT64)
+    if x.ndim not in (1, 2):
+        raise ShapeError(f"{user_line()}: cov takes a vector or a matrix, not {x.type}")
+    x = x if rowvar else x.T
+    centred = x - mean(x, -1, keepdims=True)
+    result = centred @ centred.T / max_size(x.sizes[-1] - (int(not bias) if ddof is None else ddof), 0)
+    return reshape(result, ()) if result.sizes == (1, 1) else result
+
+
+@public()
+def array_equal(a: Any, b: Any, equal_nan: bool = False) -> Tensor:
+    """Whether two tensors have the same shape and the same elements."""
+    a, b = as_tensor(a), as_tensor(b)
+    if a.shape != b.shape:
+        return cast(False, BOOL)
+    return all((a == b) | isnan(a) & isnan(b) if equal_nan else a == b)

@@ -121,6 +121,26 @@ def test_padding_that_copies(mode):
     check(f"np.pad(x, ((2, 1), (0, 3)), {mode!r}); np.pad(v, 11, {mode!r}); xp.pad(u, n, {mode!r})", NONEMPTY)
 
 
+def test_rearrangements_differentiate_and_batch():
+    def linear(x):
+        pieces = [
+            np.roll(x, (2, -1), (0, 1)),
+            np.tile(x, 2),
+            np.repeat(x, [2, 0, 1, 1], 1),
+            np.diff(x, axis=0),
+        ]
+        pieces += [np.pad(x, 3, mode) for mode in ("constant", "edge", "reflect", "symmetric", "wrap")]
+        pieces += [*np.array_split(x, 3), np.tril(x), np.convolve(x[:, 0], [1, 2, 3], "same")]
+        flat = np.concatenate(pieces, axis=None)
+        return flat @ np.sin(pr.arange(flat.size))
+
+    compiled = pr.jit(pr.vmap(pr.grad(linear)), shapes={"x": "2, n, 4"})
+    for n in NONEMPTY:
+        expected = np.reshape([linear(unit.reshape(n, 4)) for unit in np.eye(4 * n)], (n, 4))
+        np.testing.assert_allclose(compiled(np.ones((2, n, 4))), [expected] * 2, atol=1e-12)
+    assert compiled.compilations == 1
+
+
 def test_products():
     check("""
         np.dot(x, W); np.dot(v, v); np.dot(v, x); np.dot(x, 2); np.dot(x.T, t); np.inner(t, W); np.vdot(i, i)

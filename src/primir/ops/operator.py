@@ -66,6 +66,7 @@ class Operator:
     def builder(self, function: F) -> F:
         """Replaces the public function, which then ends in `build` or `bind`."""
         self._call = function
+        function.__qualname__ = self.__name__  # Python's message about a wrong argument names it.
         return function
 
     def identity(self, test: Callable[..., bool]) -> Callable[..., bool]:

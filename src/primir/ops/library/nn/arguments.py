@@ -5,8 +5,6 @@ from typing import Any
 
 from primir.errors import ArgumentError, ShapeError
 from primir.ir import user_line
-from primir.ops.core.elementwise import where
-from primir.ops.core.gather import as_index
 from primir.ops.core.sources import require_size
 from primir.ops.tensor import Tensor
 from primir.shape import Shape, Size
@@ -30,7 +28,23 @@ def require_shape(name: str, found: Shape, expected: Shape) -> None:
         require_size(a, "==", b, message)
 
 
-def without_wraparound(index: Tensor, size: Size) -> Tensor:
-    """An index that `gather` refuses when it is negative, instead of counting from the end."""
-    index = as_index(index)
-    return where(index < 0, index - size, index)
+def per_group(count: Size, groups: int, what: str) -> Size:
+    if groups < 1:
+        raise ArgumentError(f"the number of groups must be positive, not {groups}")
+    require_size(count % groups, "==", 0, f"{count} {what} do not divide into {groups} groups")
+    return count // groups
+
+
+def per_axis(name: str, value: Any, rank: int, least: int | None = None) -> tuple[Any, ...]:
+    """An argument that is given once, or once for each of `rank` spatial axes."""
+    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if len(values) not in (1, rank):
+        raise ArgumentError(f"{name} must be one number or {rank}, not {value}")
+    if least is not None and not all(isinstance(item, int) and item >= least for item in values):
+        raise ArgumentError(f"{name} must hold integers from {least} up, not {value!r}")
+    return values * (rank // len(values))
+
+
+def check_spatial_rank(x: Tensor, rank: int) -> None:
+    if x.ndim - rank not in (1, 2):
+        raise ShapeError(f"the input must have an optional batch axis, a channel axis and {rank} more")

@@ -1,24 +1,29 @@
-"""Dense layers, embeddings and attention."""
+"""Dense layers, embeddings, dropout and attention."""
 
 import math
 from typing import Any
 
 from primir.errors import ArgumentError, ArgumentTypeError, ShapeError
 from primir.ir import is_float
-from primir.ir.types import BOOL
+from primir.ir.types import BOOL, INT64
 from primir.ops.core.elementwise import sqrt, stop_gradient, where
-from primir.ops.core.gather import gather
-from primir.ops.core.sources import iota, require_size
+from primir.ops.core.gather import as_index, gather
+from primir.ops.core.reduction import max
+from primir.ops.core.sources import iota, require_size, size_of
 from primir.ops.core.views import broadcast_to, expand_dims, reshape
-from primir.ops.library.nn.arguments import without_wraparound
+from primir.ops.dim import to_size
+from primir.ops.library.nn.arguments import check_fraction
 from primir.ops.library.nn.softmax import masked_softmax
+from primir.ops.library.random import bernoulli
 from primir.ops.operator import declare
 from primir.ops.promotion import cast
-from primir.ops.tensor import Tensor
+from primir.ops.registry import public
+from primir.ops.tensor import Tensor, as_tensor
 from primir.shape import Size
 
 ops = declare(__file__, "nn")
-linear, embedding, attention = ops.linear, ops.embedding, ops.scaled_dot_product_attention
+linear, embedding, dropout = ops.linear, ops.embedding, ops.dropout
+attention = ops.scaled_dot_product_attention
 
 
 @linear.decomposition
@@ -29,12 +34,18 @@ def _(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + broadcast_to(bias, y.sizes)
 
 
+def _without_wraparound(index: Tensor, size: Size) -> Tensor:
+    """An index that `gather` refuses when it is negative, instead of counting from the end."""
+    index = as_index(index)
+    return where(index < 0, index - size, index)
+
+
 @embedding.decomposition
 def _(index: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
     if weight.ndim != 2:
         raise ShapeError("the weight must be a matrix")
     count = weight.sizes[0]
-    rows = gather(weight, [without_wraparound(index, count)])
+    rows = gather(weight, [_without_wraparound(index, count)])
     if padding_idx is None:
         return rows
     row = padding_idx if padding_idx >= 0 else count + padding_idx
@@ -43,20 +54,28 @@ def _(index: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
     return where(expand_dims(index == row, -1), stop_gradient(rows), rows)
 
 
-@attention.builder
-def _(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    if dropout_p:
-        raise ArgumentError("dropout_p needs a key")
-    return attention.build(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+def class_mask(index: Tensor, count: Size, axis: int) -> Tensor:
+    """True at `index` along a new axis of `count` classes. The look-up is there to check the index."""
+    checked = gather(iota(count), [_without_wraparound(index, count)])
+    return expand_dims(checked, axis) == expand_dims(iota(count), range(1, index.ndim + 1 - axis))
+
+
+@public("nn")
+def one_hot(tensor: Any, num_classes: Any = -1) -> Tensor:
+    """An int64 1 at each index along a new last axis. By default the largest index sets its size."""
+    index, count = as_index(tensor), to_size(num_classes)
+    return cast(class_mask(index, size_of(max(index) + 1) if count == -1 else count, index.ndim), INT64)
+
+
+@dropout.builder
+def _(key: Any, x: Any, p: float = 0.5, training: bool = True) -> Tensor:
+    check_fraction("p", p)
+    return dropout.build(key, x, p) if training and p else as_tensor(x)
+
+
+@dropout.decomposition
+def _(key: Tensor, x: Tensor, *, p: float) -> Tensor:
+    return where(bernoulli(key, 1 - p, x.sizes), x * (1 / (1 - p) if p < 1 else 0), 0)
 
 
 @attention.decomposition
@@ -65,13 +84,17 @@ def _(
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
+    dropout_key: Tensor | None,
     *,
+    dropout_p: float,
     is_causal: bool,
     scale: float | None,
     enable_gqa: bool,
 ) -> Tensor:
     if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
         raise ShapeError(f"query, key and value need at least {2 + enable_gqa} axes")
+    if dropout_p and dropout_key is None:
+        raise ArgumentError("dropout_p needs a dropout_key from pr.random")
     if enable_gqa:
         key, value = (_repeat_heads(x, query.sizes[-3]) for x in (key, value))
     scores = query @ key.mT * (1 / sqrt(cast(query.sizes[-1], query.dtype)) if scale is None else scale)
@@ -79,7 +102,7 @@ def _(
         scores = _masked(scores, broadcast_to(mask, scores.sizes))
     if is_causal:
         scores = _masked(scores, iota(scores.sizes[-1]) <= expand_dims(iota(scores.sizes[-2]), 1))
-    return masked_softmax(scores) @ value
+    return dropout(dropout_key, masked_softmax(scores), dropout_p) @ value
 
 
 def _masked(scores: Tensor, mask: Tensor) -> Tensor:

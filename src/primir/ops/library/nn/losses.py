@@ -1,13 +1,14 @@
-"""Losses."""
+"""Losses: a term for each element or row, and then a `reduction` of none, mean or sum."""
 
-from primir.errors import ShapeError
+from primir.errors import ArgumentError, ShapeError
 from primir.ir import is_float
-from primir.ops.core.elementwise import where
+from primir.ops.core.elementwise import abs, exp, log, log1p, where
 from primir.ops.core.gather import gather
 from primir.ops.core.reduction import reduced_shape, sum
-from primir.ops.core.sources import iota
-from primir.ops.core.views import expand_dims, reshape
-from primir.ops.library.nn.arguments import check_choice, check_fraction, require_shape, without_wraparound
+from primir.ops.core.views import broadcast_to, expand_dims, numel, reshape
+from primir.ops.library.nn.activations import at_least, clamp, logsigmoid, sigmoid
+from primir.ops.library.nn.arguments import check_choice, check_fraction, require_shape
+from primir.ops.library.nn.layers import class_mask
 from primir.ops.library.nn.softmax import log_softmax_terms
 from primir.ops.operator import declare
 from primir.ops.promotion import cast
@@ -36,18 +37,17 @@ class _Classes:
         if weight is not None:
             require_shape("weight", weight.sizes, (self.count,))
 
-    def along(self, vector: Tensor) -> Tensor:
-        return expand_dims(vector, range(1, 1 + len(self.rows) - self.axis))
-
     def weighted_sum(self, x: Tensor) -> Tensor:
-        return sum(x if self.weight is None else x * self.along(self.weight), self.axis)
+        if self.weight is not None:
+            x = x * expand_dims(self.weight, range(1, x.ndim - self.axis))
+        return sum(x, self.axis)
 
     def pick(self, scores: Tensor, target: Tensor, ignored: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's score for its target, and its share of the loss."""
         require_shape("target", target.sizes, self.rows)
-        index = without_wraparound(where(ignored, 0, target), self.count)
-        # The look-up checks the index. Comparing, unlike a gather from the scores, has no scatter for a gradient.
-        hit = expand_dims(gather(iota(self.count), [index]), self.axis) == self.along(iota(self.count))
+        index = where(ignored, 0, target)
+        # A gather from the scores would have a scatter for its gradient, and that does not fuse.
+        hit = class_mask(index, self.count, self.axis)
         share = cast(1, self.dtype) if self.weight is None else gather(self.weight, [index])
         return sum(where(hit, scores, 0), self.axis), where(ignored, 0, share)
 
@@ -87,3 +87,86 @@ def _(
     picked, shares = classes.pick(shifted, target, ignored)
     losses = (reshape(log_total, classes.rows) - picked) * shares
     return _reduce(where(ignored, 0, smoothed(losses)), reduction, shares)
+
+
+ops.mse_loss.decomposition(lambda x, target, *, reduction: _reduce((x - target) ** 2, reduction))
+ops.l1_loss.decomposition(lambda x, target, *, reduction: _reduce(abs(x - target), reduction))
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    if not delta > 0:
+        raise ArgumentError(f"the width of the quadratic part must be positive, not {delta}")
+    slope = clamp(error, -delta, delta)
+    return where(abs(error) < delta, 0.5 * slope * slope, delta * (abs(error) - 0.5 * delta))
+
+
+ops.huber_loss.decomposition(
+    lambda x, target, *, reduction, delta: _reduce(_huber(x - target, delta), reduction)
+)
+
+
+@ops.smooth_l1_loss.decomposition
+def _(x: Tensor, target: Tensor, *, reduction: str, beta: float) -> Tensor:
+    return _reduce(_huber(x - target, beta) * (1 / beta) if beta else abs(x - target), reduction)
+
+
+@ops.kl_div.decomposition
+def _(x: Tensor, target: Tensor, *, reduction: str, log_target: bool) -> Tensor:
+    check_choice("reduction", reduction, ("none", "mean", "sum", "batchmean"))
+    p = exp(target) if log_target else target
+    losses = p * where(p == 0, 0, (target if log_target else log(where(p == 0, 1, p))) - x)
+    if reduction == "batchmean":
+        return sum(losses) / numel(losses.sizes[:1])
+    return _reduce(losses, reduction)
+
+
+def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
+    return x if weight is None else x * broadcast_to(weight, x.sizes)
+
+
+def _bounded_logs(p: Tensor) -> tuple[Tensor, Tensor]:
+    """`log(p)` and `log(1 - p)`, no lower than -100 as in PyTorch."""
+    yes = where(p == 0, -100, at_least(log(where(p == 0, 1, p)), -100))
+    return yes, where(p == 1, -100, log1p(-where(p == 1, 0, p)))
+
+
+@ops.log_loss.decomposition
+def _(p: Tensor, t: Tensor) -> Tensor:
+    yes, no = _bounded_logs(p)
+    return (t - 1) * no - t * yes
+
+
+@ops.log_loss.jvp
+def _(dp: Tensor, dt: Tensor, p: Tensor, t: Tensor, loss: Tensor) -> Tensor:
+    yes, no = _bounded_logs(p)
+    return dp * ((p - t) / at_least(p * (1 - p), 1e-12)) + dt * (no - yes)
+
+
+@ops.binary_cross_entropy.decomposition
+def _(x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
+    require_shape("target", target.sizes, x.sizes)
+    return _reduce(_weighted(ops.log_loss(x, target), weight), reduction)
+
+
+@ops.logistic_loss.decomposition
+def _(x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    slope = where(x < 0, -positive, negative)
+    return slope * where(slope == 0, 0, x) + (positive + negative) * log1p(exp(-abs(x)))
+
+
+@ops.logistic_loss.jvp
+def _(
+    dx: Tensor, dpositive: Tensor, dnegative: Tensor, x: Tensor, positive: Tensor, negative: Tensor, y: Tensor
+) -> Tensor:
+    by_weights = dpositive * -logsigmoid(x) + dnegative * -logsigmoid(-x)
+    return dx * ((positive + negative) * sigmoid(x) - positive) + by_weights
+
+
+@ops.binary_cross_entropy_with_logits.decomposition
+def _(
+    x: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, *, reduction: str
+) -> Tensor:
+    require_shape("target", target.sizes, x.sizes)
+    return _reduce(
+        _weighted(ops.logistic_loss(x, _weighted(target, pos_weight), 1 - target), weight), reduction
+    )

@@ -28,7 +28,7 @@ def _names(names: str | Collection[str]) -> list[str]:
 def decompose(
     program: Program, whitelist: Collection[str] | None = None, blacklist: Collection[str] | None = None
 ) -> Program:
-    """Replaces composite ops by primitives: those in `whitelist` (default: all) that are not in `blacklist`."""
+    """Replaces composite ops by primitives: those in `whitelist` (default: all) and not in `blacklist`."""
     allowed = None if whitelist is None else set(map(definition, _names(whitelist)))
     kept = set(map(definition, _names(blacklist or ())))
     graph = transforms.decompose(
@@ -47,8 +47,8 @@ def recompute(
 ) -> Program:
     """Decomposes a program, and has its backward pass compute some values again instead of keeping them.
 
-    Without a budget, only cheap element-wise ops are repeated, where that moves fewer bytes. With one,
-    any op may be, until the intermediate values fit in `budget` bytes, with the symbols at their `sizes`.
+    Without a budget, only cheap element-wise ops are repeated, where that moves fewer bytes. With
+    one, any op may be, until the intermediate values fit in `budget` bytes at the given symbolic `sizes`.
     """
     if budget is None and sizes is not None:
         raise ArgumentError("recompute takes sizes only together with a budget")

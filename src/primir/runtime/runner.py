@@ -43,7 +43,9 @@ class Runner:
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Runner:
         """The same code on other weights of the same types."""
-        return type(self)(replace(self.graph, weights=dict(weights)), self.numbers, self.guards)
+        runner = type(self)(replace(self.graph, weights=dict(weights)), self.numbers, self.guards)
+        runner.compilations = self.compilations
+        return runner
 
 
 def runner_for(backend: str) -> type[Runner]:

@@ -3,6 +3,7 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,26 +27,40 @@ random: Any = SimpleNamespace(**exports["random"])
 internal: Any = SimpleNamespace(**exports["internal"])
 
 
+@dataclass
+class Narrow:
+    """A tensor of 4-bit integers, 8-bit floats or the like, held in a wider dtype until it is dequantised."""
+
+    wide: Tensor
+    dtype: np.dtype
+
+    @staticmethod
+    def widen(x: "Tensor | Narrow") -> Tensor:
+        return x.wide if isinstance(x, Narrow) else x
+
+
 class Converter(NamedTuple):
     since: int
     function: Callable[..., Any]
     takes_call: bool
+    takes_narrow: bool
 
 
 _converters: dict[str, list[Converter]] = defaultdict(list)
 
 
-def converts(*op_types: str, since: int = 1) -> Callable[[F], F]:
+def converts(*op_types: str, since: int = 1, narrow: bool = False) -> Callable[[F], F]:
     """Registers `function(*inputs, **attributes) -> output(s)` for the opsets from `since` on.
 
     An absent input is None, a sequence is a list, and several outputs are a tuple. A first parameter named
     `call` gets the `Call`. `NotImplemented` leaves the node to the standard's own function body.
+    Only with `narrow` may an input be `Narrow`.
     """
 
     def register(function: F) -> F:
         takes_call = next(iter(inspect.signature(function).parameters), None) == "call"
         for op_type in op_types:
-            _converters[op_type].append(Converter(since, function, takes_call))
+            _converters[op_type].append(Converter(since, function, takes_call, narrow))
             _converters[op_type].sort(key=lambda converter: -converter.since)
         return function
 
@@ -62,10 +77,15 @@ def choose(options: dict[Any, T], key: Any, what: str) -> T:
     return options[key]
 
 
-def stored(array: np.ndarray, name: str) -> Tensor:
+def stored(array: np.ndarray, name: str) -> Any:
     """Scalars and short integer lists are literals, so that sizes fold. The rest are named weights."""
+    if array.dtype.kind in "OUSc":
+        kind = array.dtype if array.dtype.kind == "c" else "string"
+        raise UnsupportedError(f"tensor {name!r} has the element type {kind}, which is not supported")
     if array.dtype not in DTYPES.values():
-        raise UnsupportedError(f"tensor {name!r} has the element type {array.dtype}, which is not supported")
+        wide = array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+        wide.flags.writeable = False
+        return Narrow(stored(wide, name), array.dtype)
     if array.ndim == 0 or array.size <= (0 if is_float(array.dtype) else MAX_ELEMENTS):
         return constant(array)
     return Tensor(current_builder().weight(array, name))

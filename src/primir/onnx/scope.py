@@ -15,7 +15,7 @@ from primir.ir import Origin, guard
 from primir.onnx.branches import RanksDiffer, branch
 from primir.onnx.limits import MAX_NESTING, MAX_NODES
 from primir.onnx.model import Attribute, Body, Function, Model, Node
-from primir.onnx.registry import converter_for, stored
+from primir.onnx.registry import Narrow, converter_for, stored
 from primir.onnx.standard import standard_function
 from primir.onnx.tensors import check_shape
 from primir.ops import Tensor
@@ -125,6 +125,9 @@ class Scope:
         while inputs and inputs[-1] is None:
             inputs.pop()
         if converter := converter_for(node.qualified_type, call.opset):
+            for x in inputs:
+                if isinstance(x, Narrow) and not converter.takes_narrow:
+                    raise UnsupportedError(f"it does not support the element type {x.dtype}")
             arguments = [call, *inputs] if converter.takes_call else inputs
             results = _apply(converter.function, arguments, {n: a.value for n, a in attributes.items()})
             if results is not NotImplemented:

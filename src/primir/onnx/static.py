@@ -9,11 +9,11 @@ import numpy as np
 
 from primir.backends.reference import run_reference
 from primir.errors import UnsupportedError
-from primir.ir import Builder, Graph, Op, Value, current_builder, is_integer
-from primir.ir.types import INT64
+from primir.ir import Builder, Graph, Op, Value, current_builder, is_float
+from primir.ir.types import INT32, INT64
 from primir.onnx.limits import MAX_PIECES
 from primir.ops import Tensor
-from primir.ops.contents import contents
+from primir.ops.contents import MAX_ELEMENTS, contents
 from primir.ops.core.elementwise import maximum, minimum
 from primir.ops.core.sources import size_of
 from primir.ops.core.views import reshape, slice_axis
@@ -60,8 +60,8 @@ def not_static(problem: str, *tensors: Tensor) -> NotStatic:
     return NotStatic(message, frozenset(inputs), bool(symbols))
 
 
-def elements(x: Any) -> list[Size | Tensor]:
-    """Each element of an integer tensor or list: as a size where that is known, else as an int64 scalar."""
+def elements(x: Any) -> list[Any]:
+    """Each element of a tensor or a list: as a number or a size where that is known, else as a scalar."""
     if not isinstance(x, Tensor):
         return list(x)
     count = x.type.numel
@@ -89,29 +89,37 @@ def _signed_size(x: Tensor) -> Size:
 
 
 def _element(x: Tensor, position: int) -> Tensor:
-    return cast(reshape(slice_axis(reshape(x, x.type.numel), 0, position, 1, 1), ()), INT64)
+    item = reshape(slice_axis(reshape(x, x.type.numel), 0, position, 1, 1), ())
+    return item if is_float(x.dtype) else cast(item, INT64)
 
 
 def _partly(value: Value) -> list[Any]:
     """The elements that are known, and None for the others: a list of sizes often mixes the two."""
     value = _outermost(value)
     if (array := contents(value)) is not None:
-        return [item if isinstance(item, Expr) else int(item) for item in array.ravel().tolist()]
+        return [None if isinstance(x, Expr) and is_float(value.dtype) else x for x in array.ravel().tolist()]
     op = value.op
-    if op and all(_is_size_list(operand) for operand in (value, *op.operands)):
-        if op.name in ("astype", "reshape", "concat"):
+    if op and all(map(_is_short_list, (value, *op.operands))):
+        if op.name in ("reshape", "concat") or (
+            op.name == "astype" and all(map(_holds_sizes, (value, *op.operands)))
+        ):
             return [item for operand in op.operands for item in _partly(operand)]
         if op.name == "slice_axis" and isinstance(start := op.attrs["start"], int):
             return _partly(op.operands[0])[start :: op.attrs["step"]][: op.attrs["size"]]
         if op.name == "gather" and (indices := _evaluate(op.operands[1])) is not None:
-            return [_partly(op.operands[0])[index] for index in indices.ravel()]
+            source = _partly(op.operands[0])
+            return [source[index] if -len(source) <= index < len(source) else None for index in indices.flat]
     array = _evaluate(value)
-    return [None] * evaluate(value.type.numel, {}) if array is None else list(map(int, array.ravel()))
+    return [None] * evaluate(value.type.numel, {}) if array is None else array.ravel().tolist()
 
 
-def _is_size_list(value: Value) -> bool:
-    wide = is_integer(value.dtype) and value.dtype.itemsize >= 4
-    return wide and value.type.ndim <= 1 and isinstance(value.type.numel, int) and value.type.numel <= 64
+def _is_short_list(value: Value) -> bool:
+    return value.type.ndim <= 1 and isinstance(value.type.numel, int) and value.type.numel <= MAX_ELEMENTS
+
+
+def _holds_sizes(value: Value) -> bool:
+    """TensorFlow's exporter passes every shape through int32."""
+    return value.dtype in (INT32, INT64)
 
 
 def _builders() -> Iterator[Builder]:

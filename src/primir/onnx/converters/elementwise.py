@@ -7,7 +7,7 @@ from typing import Any
 from onnx import TensorProto
 
 from primir.ir import is_float
-from primir.onnx.registry import choose, converts, internal, nn, pr
+from primir.onnx.registry import Narrow, choose, converts, internal, nn, pr
 from primir.onnx.scope import Call
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
@@ -39,7 +39,7 @@ def _(call: Call, *operands: Tensor) -> Tensor:
     return getattr(pr, _RENAMED[call.node.op_type])(*operands)
 
 
-converts("Identity")(lambda x: x)
+converts("Identity", narrow=True)(lambda x=None: x)
 converts("Erf")(lambda x: cast(pr.erf(x), x.dtype))
 converts("Sum")(lambda *xs: reduce(pr.add, xs))
 converts("Mean")(lambda *xs: reduce(pr.add, xs) / len(xs))
@@ -75,9 +75,9 @@ def _(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tenso
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats.
-@converts("Cast")
+@converts("Cast", narrow=True)
 def _(x: Tensor, *, to: int = TensorProto.UNDEFINED, saturate: Any = 1, round_mode: Any = "up") -> Tensor:
-    return cast(x, dtype_of(to))
+    return cast(Narrow.widen(x), dtype_of(to))
 
 
 @converts("CastLike")

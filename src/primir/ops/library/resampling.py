@@ -1,0 +1,190 @@
+"""Reading a tensor between its elements: resizing, warping by a grid, and deformable convolution."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from primir.errors import ShapeError
+from primir.ir.types import FLOAT64, INT64
+from primir.ops.core.elementwise import abs, ceil, floor, minimum, round, where
+from primir.ops.core.gather import gather
+from primir.ops.core.reduction import sum
+from primir.ops.core.sources import iota
+from primir.ops.core.views import expand_dims, moveaxis, numel, permute_dims, reshape
+from primir.ops.library.arithmetic import clip
+from primir.ops.library.indexing import take
+from primir.ops.library.nn.arguments import check_choice, per_group
+from primir.ops.library.padding import _SOURCES
+from primir.ops.operator import declare
+from primir.ops.promotion import broadcast_together, cast
+from primir.ops.tensor import Tensor
+from primir.shape import Size
+
+ops = declare(__file__, "internal")
+
+FILTER_RADII = {"linear": 1, "cubic": 2}
+ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "floor": floor,
+    "ceil": ceil,
+    "round_prefer_floor": lambda position: ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: floor(position + 0.5),
+}
+
+
+def _response(filter: str, distance: Tensor, a: float = -0.75) -> Tensor:
+    d = abs(distance)
+    if filter == "linear":
+        return where(d < 1, 1 - d, 0)
+    return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, where(d < 2, a * (d - 1) * (d - 2) ** 2, 0))
+
+
+def source_positions(
+    rule: str, length: Size, size: Size, scale: Any, region: Sequence[Any] = (0, 1)
+) -> Tensor:
+    """Where each of `size` outputs lies on an axis of `length`. Without `scale`, their ratio is the scale."""
+    i, old, new = (cast(x, FLOAT64) for x in (iota(size), length, size))
+
+    def unscaled(x: Any) -> Tensor:
+        # Dividing last keeps whole positions exact.
+        return x * old / new if scale is None else x / scale
+
+    def spread(start: Any, end: Any) -> Tensor:
+        return start * (old - 1) + i * (end - start) * (old - 1) / where(new > 1, new - 1, 1)
+
+    rules: dict[str, Callable[[], Tensor]] = {
+        "asymmetric": lambda: unscaled(i),
+        "tf_half_pixel_for_nn": lambda: unscaled(i + 0.5),
+        "half_pixel": lambda: unscaled(i + 0.5) - 0.5,
+        "half_pixel_symmetric": lambda: unscaled(i + 0.5) - 0.5 + (old - unscaled(new)) / 2,
+        "pytorch_half_pixel": lambda: where(new > 1, unscaled(i + 0.5) - 0.5, 0),
+        "align_corners": lambda: spread(0, 1),
+        "tf_crop_and_resize": lambda: where(
+            new > 1, spread(*region), (region[0] + region[1]) * (old - 1) / 2
+        ),
+    }
+    check_choice("the coordinate transformation", rule, rules)
+    return rules[rule]()
+
+
+def read_nearest(x: Tensor, positions: Tensor, axis: int, rounding: str) -> Tensor:
+    check_choice("the rounding", rounding, ROUNDINGS)
+    return take(x, clip(cast(ROUNDINGS[rounding](positions), INT64), 0, x.sizes[axis] - 1), axis)
+
+
+@ops.resample.decomposition
+def _(
+    x: Tensor,
+    positions: Tensor,
+    scale: Tensor | None,
+    *,
+    axis: int,
+    filter: str,
+    radius: Size,
+    sharpness: float,
+    exclude_outside: bool,
+) -> Tensor:
+    check_choice("filter", filter, FILTER_RADII)
+    positions = expand_dims(cast(positions, FLOAT64), 1)
+    taps = cast(floor(positions), INT64) + (iota(2 * radius) - (radius - 1))
+    weights = _response(filter, (taps - positions) * (1 if scale is None else minimum(scale, 1)), sharpness)
+    inside = clip(taps, 0, x.sizes[axis] - 1)
+    if exclude_outside:
+        weights = where(taps == inside, weights, 0)
+    if exclude_outside or scale is not None:
+        weights = weights / sum(weights, 1, keepdims=True)
+    weights = expand_dims(cast(weights, x.dtype), range(2, 1 + x.ndim - axis))
+    return sum(take(x, inside, axis) * weights, axis + 1)
+
+
+def _taps(position: Tensor, filter: str) -> list[tuple[Tensor, Any]]:
+    """The indices around each position, with their weights."""
+    if filter == "nearest":
+        return [(cast(round(position), INT64), 1)]
+    index, t, radius = cast(floor(position), INT64), position - floor(position), FILTER_RADII[filter]
+    if filter == "linear":
+        return [(index, 1 - t), (index + 1, t)]
+    return [(index + tap, _response(filter, t - tap)) for tap in range(1 - radius, 1 + radius)]
+
+
+def weighted_neighbours(
+    x: Tensor, image: Tensor, point: Sequence[Tensor], filter: str, boundary: str
+) -> list[Tensor]:
+    """The terms whose sum reads `x`, an (images, channels, *space), at each point. Channels come last.
+
+    `boundary` is `zeros`, or a mode of `pad`.
+    """
+    pixels, terms = moveaxis(x, 1, -1), []
+    source = _SOURCES["edge" if boundary == "zeros" else boundary]
+    for corner in itertools.product(*(_taps(position, filter) for position in point)):
+        wanted, weights = zip(*corner)
+        indices = [source(index, length) for index, length in zip(wanted, x.sizes[2:], strict=True)]
+        term = gather(pixels, broadcast_together([image, *indices]))
+        if boundary == "zeros":
+            inside = reduce(Tensor.__and__, map(Tensor.__eq__, wanted, indices))
+            term = where(expand_dims(inside, -1), term, 0)
+        terms.append(term * expand_dims(cast(math.prod(weights), x.dtype), -1))
+    return terms
+
+
+def _sample(x: Tensor, point: Sequence[Tensor], filter: str, boundary: str) -> Tensor:
+    """Each image at its own points."""
+    image = expand_dims(iota(x.sizes[0]), range(1, point[0].ndim))
+    return reduce(Tensor.__add__, weighted_neighbours(x, image, point, filter, boundary))
+
+
+@ops.grid_sample.decomposition
+def _(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    filters = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
+    boundaries = {
+        "zeros": "zeros",
+        "border": "edge",
+        "reflection": "reflect" if align_corners else "symmetric",
+    }
+    check_choice("mode", mode, filters)
+    check_choice("padding_mode", padding_mode, boundaries)
+    if x.ndim < 3 or grid.sizes[-1] != x.ndim - 2:
+        raise ShapeError("the grid's last axis must have a coordinate for each spatial axis of the input")
+    point = [
+        (grid[..., -axis] + 1) / 2 * (length - 1)
+        if align_corners
+        else ((grid[..., -axis] + 1) * length - 1) / 2
+        for axis, length in enumerate(x.sizes[2:], 1)
+    ]
+    return moveaxis(_sample(x, point, filters[mode], boundaries[padding_mode]), -1, 1)
+
+
+@ops.deformable_convolution.decomposition
+def _(
+    x: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    *,
+    stride: Any,
+    before: Any,
+    dilation: Any,
+    groups: int,
+    offset_groups: int,
+) -> Tensor:
+    (batch, channels, *space), (outputs, _, *kernel), places = x.sizes, weight.sizes, offset.sizes[2:]
+    rank, images, shared = len(space), batch * offset_groups, per_group(channels, offset_groups, "channels")
+    moves = moveaxis(reshape(offset, (images, *kernel, rank, *places)), 1 + rank, 0)
+
+    def line(axis: int, size: Size, step: int) -> Tensor:
+        return cast(expand_dims(iota(size) * step, range(1, 2 * rank - axis)), x.dtype)
+
+    point = [
+        moves[i] + (line(i, kernel[i], dilation[i]) + line(rank + i, places[i], stride[i]) - before[i])
+        for i in range(rank)
+    ]
+    patches = _sample(reshape(x, (images, shared, *space)), point, "linear", "zeros")
+    if mask is not None:
+        patches = patches * reshape(mask, (images, *kernel, *places, 1))
+    inner = per_group(channels, groups, "channels") * numel(kernel)
+    columns = reshape(
+        permute_dims(patches, (0, -1, *range(1, 1 + 2 * rank))), (batch, groups, inner, numel(places))
+    )
+    matrices = reshape(weight, (groups, per_group(outputs, groups, "outputs"), inner))
+    return reshape(matrices @ columns, (batch, outputs, *places))

@@ -91,6 +91,17 @@ def test_softmax_of_extreme_rows():
     np.testing.assert_allclose(logs, [[np.nan] * 2, [-INF, 0], [-np.log(2)] * 2, [-1000, 0]], rtol=1e-6)
 
 
+def test_an_empty_axis_gives_an_empty_softmax_but_has_no_maximum():
+    def functions(x):
+        attended = nn.scaled_dot_product_attention(np.ones((3, 2), np.float32), x.T, x.T)
+        return nn.softmax(x), pr.grad(lambda x: pr.sum(nn.log_softmax(x)))(x), attended
+
+    empty = np.zeros((2, 0), np.float32)
+    np.testing.assert_equal(pr.jit(functions, shapes={"x": "2, n"})(empty), (empty, empty, np.zeros((3, 2))))
+    with pytest.raises(pr.ShapeError, match="empty axis"):
+        pr.jit(lambda x: pr.max(x, axis=1), shapes={"x": "2, n"})(empty)
+
+
 def test_a_fully_masked_query_gives_zero_to_every_order():
     keys, mask = np.float32([[1, 2], [3, -1]]), np.zeros((1, 2), bool)
     attend = partial(nn.scaled_dot_product_attention, key=keys, value=keys, attn_mask=mask)

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from primir.ir import TensorType, is_float, require, to_dtype
+from primir.ir import is_float, is_integer, to_dtype
 from primir.ir.types import FLOAT64, INT64
 from primir.ops.core.control import scan_tensors
 from primir.ops.core.elementwise import where
+from primir.ops.core.sources import require_size
 from primir.ops.core.views import broadcast_to, flip, numel, permute_dims, reshape
 from primir.ops.operator import Operator, declare
 from primir.ops.promotion import cast
 from primir.ops.tensor import Tensor, as_tensor
-from primir.shape import Relation, Shape
+from primir.shape import Shape, normalize_axes
 
 ops = declare(__file__)
 sum, prod, max, min = ops.sum, ops.prod, ops.max, ops.min
@@ -58,12 +59,24 @@ def _accumulating(op: Operator, function: Callable[..., Any]) -> None:
     op.contents(function)
 
 
+def extreme(dtype: np.dtype, largest: bool) -> Any:
+    """The value that no other of the dtype exceeds, or else undercuts."""
+    if is_integer(dtype):
+        return np.iinfo(dtype).max if largest else np.iinfo(dtype).min
+    return (np.inf if largest else -np.inf) if is_float(dtype) else largest
+
+
 def _selecting(op: Operator, function: Callable[..., Any]) -> None:
-    @op.shape
-    def _(x: TensorType, *, axis: Axes, keepdims: bool) -> TensorType:
-        for position in axis:
-            require(Relation(1, "<=", x.shape[position]), "an empty axis has no largest or smallest element")
-        return x.with_shape(reduced_shape(x.shape, axis, keepdims))
+    """Over an empty axis the primitive gives its identity, and the public function raises."""
+
+    @op.builder
+    def _(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+        x = as_tensor(x)
+        result = op.build(x, axis, keepdims)
+        for position in normalize_axes(axis, x.ndim):
+            message = f"{op.__name__}: an empty axis has no largest or smallest element"
+            require_size(1, "<=", x.sizes[position], message)
+        return result
 
     @op.jvp
     def _(dx: Tensor, x: Tensor, y: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
@@ -73,7 +86,8 @@ def _selecting(op: Operator, function: Callable[..., Any]) -> None:
         return sum(where(wins, dx, 0), axis, keepdims=keepdims) / count
 
     op.identity(lambda x, *, axis, keepdims: not axis)
-    op.reference(_widely(function))
+    op.shape(lambda x, *, axis, keepdims: x.with_shape(reduced_shape(x.shape, axis, keepdims)))
+    op.reference(_widely(lambda x, **attrs: function(x, initial=extreme(x.dtype, op is min), **attrs)))
 
 
 _accumulating(sum, np.sum)

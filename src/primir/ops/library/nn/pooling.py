@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from primir.errors import ArgumentError
-from primir.ir import is_float
 from primir.ir.types import INT32
 from primir.ops.core.elementwise import maximum, minimum, truncate_divide, where
-from primir.ops.core.reduction import Axes, max, min, sum, unreduce
+from primir.ops.core.reduction import Axes, extreme, max, min, sum, unreduce
 from primir.ops.core.sources import iota, require_size
 from primir.ops.core.views import expand_dims, numel, reshape
 from primir.ops.library.indexing import take
@@ -54,7 +53,7 @@ def _overhanging(window: Window) -> Window:
 
 def _max_pool(rank: int, x: Tensor, *, ceil_mode: bool, **window: Any) -> Tensor:
     slides = _slides(x, rank, **window)
-    lowest = -math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
+    lowest = extreme(x.dtype, largest=False)
     patches = unfold(x, list(map(_overhanging, slides)) if ceil_mode else slides, lowest)
     return first_max(patches, range(1 - 2 * rank, 0, 2))
 

@@ -13,7 +13,8 @@ softmax, log_softmax, masked_softmax = ops.softmax, ops.log_softmax, ops.masked_
 
 
 def _peak(x: Tensor, axis: int) -> Tensor:
-    return x if x.sizes[axis] == 0 else max(stop_gradient(x), axis, keepdims=True)
+    # Unlike the public function, the bare op takes an empty axis.
+    return max.build(stop_gradient(x), axis, keepdims=True)
 
 
 def log_softmax_terms(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:

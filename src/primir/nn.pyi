@@ -57,6 +57,8 @@ def gelu(input: Any, approximate: str = 'none') -> Any:
     """`input` times its normal distribution function. `approximate` is none or tanh."""
 def glu(input: Any, axis: int = -1) -> Any:
     """The first half along `axis`, times the sigmoid of the second."""
+def grid_sample(input: Any, grid: Any, mode: str = 'bilinear', padding_mode: str = 'zeros', align_corners: builtins.bool = False) -> Any:
+    """Reads (batch, channels, *space) at the points of `grid`, whose coordinates run from -1 to 1, last axis first. `mode` is bilinear, nearest or bicubic, and `padding_mode` zeros, border or reflection."""
 def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-05) -> Any:
     """Normalises each example over each of `num_groups` groups of channels. Then scales and shifts each channel."""
 def hardsigmoid(input: Any) -> Any:

@@ -253,3 +253,33 @@ def test_the_burgers_gradient_matches_finite_differences():
         slope = sum(np.sum(g * v) for pair in zip(step(weights, t, x)[1], direction) for g, v in zip(*pair))
         np.testing.assert_allclose(slope, (above - below) / 2e-6, rtol=1e-6)
     assert step.compilations == 1
+
+
+def test_while_loops_nest_and_map():
+    def power(a):
+        def raised(y):
+            return pr.while_loop(lambda s: s[0] < y, lambda s: (s[0] + 1, s[1] * a), (0.0, y))[1]
+
+        return pr.while_loop(lambda y: y < 10, raised, a)
+
+    def slopes(x):
+        return pr.vmap(pr.grad(power))(x), pr.vmap(pr.jacfwd(power))(x), pr.vmap(pr.grad(pr.grad(power)))(x)
+
+    # From these starts the loops give the 7th, 4th and first power.
+    x, k = np.array([1.5, 2.5, 11]), np.array([7, 4, 1])
+    first = k * x ** (k - 1)
+    assert_nests_close(pr.jit(slopes, shapes={"x": "n"})(x), (first, first, first * (k - 1) / x))
+
+
+def test_derivatives_through_sizes_that_depend_on_data():
+    def cubes(x, floor=0):
+        return pr.sum(x[x > floor] ** 3)
+
+    def derivatives(x):
+        in_loop = pr.grad(lambda x: pr.scan(lambda total, e: (total + cubes(x, e), None), 0.0, x)[0])
+        return pr.hessian(cubes)(x), pr.laplacian(cubes)(x), pr.grad(pr.checkpoint(cubes))(x), in_loop(x)
+
+    step = pr.jit(derivatives, shapes={"x": "n"})
+    for x in (normal(5), -np.ones(2)):
+        bend, below = 6 * x * (x > 0), np.sum(x[:, None] > x, axis=1)
+        assert_nests_close(step(x), (np.diag(bend), bend.sum(), bend * x / 2, 3 * x * x * below))

@@ -117,10 +117,15 @@ class Operator:
     def __signature__(self) -> inspect.Signature:
         if self._call != self.build:
             return inspect.signature(self._call)
-        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-        return inspect.Signature(
-            [inspect.Parameter(n, kind, default=self._defaults.get(n, empty)) for n in self.record.parameters]
-        )
+        kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        empty = inspect.Parameter.empty
+        parameters: list[inspect.Parameter] = []
+        for name in self.record.parameters:
+            # Python has no way to write a required positional parameter after an optional one.
+            if name not in self._defaults and parameters and parameters[-1].default is not empty:
+                kind = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(name, kind, default=self._defaults.get(name, empty)))
+        return inspect.Signature(parameters)
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         parameters = self.record.parameters

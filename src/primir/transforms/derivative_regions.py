@@ -236,8 +236,8 @@ def _call_pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple[
         return op.attrs["rule"].pullback(operands, wanted)
 
     def backward(cotangents: Tangents) -> Tangents:
-        # A tag that no other op has keeps the second computation from merging with the first.
-        mark = 1 + max((inner.tags.recompute for inner in current_builder().ops), default=0)
+        # A new tag keeps the second computation from merging with the first.
+        mark = 1 + next(filter(None, (inner.tags.recompute for inner in reversed(current_builder().ops))), 0)
         body = retagged(op.regions[0], lambda tags: tags._replace(recompute=tags.recompute + mark))
         with tagged(current_tags()._replace(recompute=mark)):
             return spread(_vjp(body, operands, wanted, cotangents), wanted)

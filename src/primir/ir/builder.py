@@ -54,6 +54,8 @@ class Builder:
         self.captures: dict[Value, Value] = {}
         self.captured: Callable[[np.ndarray], np.ndarray] | None = parent.captured if parent else None
         """While user code is traced: gives the weight to keep for an array that the code captured."""
+        self.merges_roles = False
+        """Whether equal ops merge across roles and chunks, which is safe once nothing will be split off."""
         self.bound_sizes: dict[Value, Size] = {}
         self._scope = object()
         self._count = 0
@@ -99,7 +101,7 @@ class Builder:
         scope = self._scope
         operands = tuple([value if value.scope is scope else self.localize(value) for value in operands])
         tags = current_tags()
-        key = _identity(op_def, operands, attrs, regions, tags)
+        key = _identity(op_def, operands, attrs, regions, tags, self.merges_roles)
         if (known := self._known.get(key)) is not None:
             return known
         if self.captured and not tags.origin:
@@ -158,7 +160,12 @@ class Builder:
 
 
 def _identity(
-    op_def: OpDef, operands: tuple[Value, ...], attrs: Attrs, regions: tuple[Graph, ...], tags: Tags
+    op_def: OpDef,
+    operands: tuple[Value, ...],
+    attrs: Attrs,
+    regions: tuple[Graph, ...],
+    tags: Tags,
+    any_role: bool,
 ) -> Hashable:
     """What two ops must share to be one. Merging across roles would undo recompute and join stages."""
     if "sizing" in op_def.traits:
@@ -166,7 +173,8 @@ def _identity(
     if "commutative" in op_def.traits and operands[0].serial > operands[1].serial:
         operands = (operands[1], operands[0], *operands[2:])
     derived = tags.derived and "contracts" in op_def.traits
-    return op_def, operands, attrs, regions, tags.op_role, tags.chunk_id, tags.recompute, derived
+    stage = None if any_role else (tags.op_role, tags.chunk_id)
+    return op_def, operands, attrs, regions, stage, tags.recompute, derived
 
 
 def _located(error: Error, op: Op) -> Error:

@@ -13,12 +13,14 @@ class Rebuild:
     """Copies a graph, with `sizes` replacing symbols. A pass overrides `visit` or `tags`."""
 
     rewriter: Rewriter | None = None
+    merges_roles = False
 
     def __init__(self, sizes: Mapping[str, Size] | None = None) -> None:
         self.sizes = dict(sizes or {})
 
     def __call__(self, graph: Graph) -> Graph:
         with Builder(rewriter=self.rewriter) as builder:
+            builder.merges_roles = self.merges_roles
             inputs = [builder.input(self.type(value.type), value.name) for value in graph.inputs]
             return builder.finish(self.inline(graph, inputs), graph.output_names)
 

@@ -47,7 +47,9 @@ def check_requirements(graph: Graph, sizes: dict[str, int]) -> None:
                 if _mentions(v, relation.symbols)
             )
             where = f" at {op.origin}" if op.origin else ""
-            raise requirement_error(f"{op.attrs['message']}{where}: it needs {relation}, but {values} ({given})")
+            raise requirement_error(
+                f"{op.attrs['message']}{where}: it needs {relation}, but {values} ({given})"
+            )
 
 
 def _mentions(value: Value, symbols: frozenset[str]) -> bool:

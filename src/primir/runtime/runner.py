@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from primir.backends.reference import run_reference
-from primir.errors import ArgumentError, suggestion
 from primir.ir import Graph
 from primir.ops.tensor import to_array
 from primir.runtime.binding import bind_sizes, check_requirements
@@ -46,10 +45,3 @@ class Runner:
         runner = type(self)(replace(self.graph, weights=dict(weights)), self.numbers, self.guards)
         runner.compilations = self.compilations
         return runner
-
-
-def runner_for(backend: str) -> type[Runner]:
-    backends = {"cpu": Runner, "reference": Runner}
-    if backend not in backends:
-        raise ArgumentError(f"there is no back end {backend!r}{suggestion(backend, backends)}")
-    return backends[backend]

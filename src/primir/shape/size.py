@@ -157,7 +157,7 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
-    """Replaces symbols by name, and simplifies again."""
+    """Replaces symbols by name, and simplifies again. An atom over replaced symbols may be named by its text."""
     if isinstance(size, int) or size.symbols.isdisjoint(values):
         return size
     total: Size = 0
@@ -301,7 +301,7 @@ def _ramp(size: Size) -> Size:
 def _substitute_atom(atom: Atom, values: Mapping[str, Size]) -> Size:
     if atom.symbols.isdisjoint(values):
         return atom.size
-    if atom.kind == "symbol":
+    if atom.text in values:
         return values[atom.text]
     args = [substitute(arg, values) for arg in atom.args]
     if atom.kind == "floordiv":

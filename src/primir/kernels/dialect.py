@@ -1,0 +1,65 @@
+"""The kernel dialect: what a graph consists of once it is lowered."""
+
+from typing import Any, NamedTuple
+
+from primir.errors import VerifyError
+from primir.ir import Graph, Op, TensorType
+from primir.ir.definition import find_definition
+from primir.ir.types import DTYPES
+from primir.kernels.indices import Strided
+from primir.ops.operator import declare
+from primir.shape import Shape
+
+ops = declare(__file__, "internal")
+kernel, copy, tile = ops.kernel, ops.copy, ops.tile
+
+KERNEL_NAMES = ("loop", "matmul", "concat", "scatter", "running_sum", "sort_order", "host")
+
+
+class KernelKey(NamedTuple):
+    backend: str
+    layout: str
+    dtype: str
+
+
+copy.shape(lambda x: x)
+copy.reference(lambda x: x)
+kernel.shape(lambda body, operands, **attrs: body.output_types)
+
+
+@tile.shape
+def _(
+    body: Graph, operands: list[TensorType], *, extents: Shape, counts: Shape, **attrs: Any
+) -> list[TensorType]:
+    whole = {str(count): extent for count, extent in zip(counts, extents)}
+    return [type.substitute(whole) for type in body.output_types]
+
+
+def _verify_kernel(op: Op) -> None:
+    (body,), key = op.regions, op.attrs["kernel_key"]
+    if find_definition(op.attrs["op_name"]) is None:
+        raise VerifyError(f"its op_name {op.attrs['op_name']!r} is not an op")
+    if op.attrs["kernel_name"] not in KERNEL_NAMES:
+        raise VerifyError(
+            f"its kernel_name {op.attrs['kernel_name']!r} is not one of {', '.join(KERNEL_NAMES)}"
+        )
+    if (
+        not isinstance(key, tuple)
+        or len(key) != len(KernelKey._fields)
+        or KernelKey(*key).dtype not in DTYPES
+    ):
+        raise VerifyError(f"its kernel_key {key!r} is not a backend, a layout and a dtype")
+    if body.input_types != [value.type for value in op.operands]:
+        raise VerifyError("its operands do not match its body's inputs")
+    if list(map(len, op.attrs["strides"])) != [value.type.ndim for value in op.operands + op.results]:
+        raise VerifyError("it needs one stride per axis of each operand and result")
+
+
+kernel.definition.attach("verify", _verify_kernel)
+
+
+def layouts_of(op: Op) -> list[Strided]:
+    """The layout of each operand, and then of each result, of a kernel or a tile group."""
+    return [
+        Strided(value.shape, strides) for value, strides in zip(op.operands + op.results, op.attrs["strides"])
+    ]

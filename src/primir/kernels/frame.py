@@ -1,0 +1,224 @@
+"""What every kernel function shares: its signature, and the evaluation of nodes one vector at a time.
+
+A kernel is a serial function `(arguments, begin, end, thread)` over a range of tasks. Its arguments are a
+pointer per buffer, a pointer to the status word, its first error code, and the sizes that it mentions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from primir.ir import Graph, Op
+from primir.kernels.body import Node, Place, Store, slope
+from primir.kernels.elements import (
+    COMBINE,
+    convert,
+    from_stored,
+    lower_elementwise,
+    register_type,
+    stored_type,
+    to_stored,
+)
+from primir.kernels.indices import Sizes, Strided
+from primir.kernels.loop_ir import I64, POINTER, Function, Module, Reg
+from primir.kernels.target import Target
+from primir.shape import Expr, Size
+
+TASK_SIGNATURE = (POINTER, I64, I64, I64)
+# Statuses. A positive one is the code of a check that failed.
+OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
+
+
+class Stage(NamedTuple):
+    """One launch. `work` is roughly its cycles, from which the driver decides on threads; 0 means serial."""
+
+    function: str
+    tasks: Size
+    work: Size
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    module: Module
+    target: Target
+    body: Graph
+    layouts: Sequence[Strided]
+    """Of the inputs, then of the outputs."""
+    symbols: Sequence[str]
+    packed: int
+
+    @property
+    def checks(self) -> list[Op]:
+        """The ops that can fail. Each has the kernel's first error code plus its position here."""
+        return [op for op in self.body.ops if op.has("may_fail")]
+
+    def output(self, position: int) -> tuple[int, Strided]:
+        buffer = len(self.body.inputs) + position
+        return buffer, self.layouts[buffer]
+
+
+class Frame:
+    """A kernel function under construction."""
+
+    def __init__(self, spec: KernelSpec, stem: str) -> None:
+        self.spec = spec
+        self.function = spec.module.define(spec.module.fresh_name(stem), TASK_SIGNATURE)
+        self.arguments, self.begin, self.end, _ = self.function.parameters
+        count = len(spec.layouts)
+        self.buffers = [self.arguments.at(position).load(POINTER, fixed=True) for position in range(count)]
+        values = (self.arguments.at(count + 2 + i).load(fixed=True) for i in range(len(spec.symbols)))
+        self.sizes = Sizes(self.function, zip(spec.symbols, values))
+
+    def status(self) -> Reg:
+        return self.arguments.at(len(self.buffers)).load(POINTER, fixed=True)
+
+    def fail(self, op: Op) -> None:
+        self.status().store(self.arguments.at(len(self.buffers) + 1).load() + self.spec.checks.index(op))
+
+    def run_out_of_memory(self) -> None:
+        self.status().store(OUT_OF_MEMORY)
+        self.function.leave()
+
+    def vector_loop(
+        self, start: Any, stop: Any, whole: bool, lanes: int, step: Callable[[Reg, Reg | None], None]
+    ) -> None:
+        """Calls `step(index, mask)` to emit each vector. `whole` says that the lanes divide the range."""
+        f = self.function
+        start, stop = f.unify(start, stop)
+        if whole or lanes == 1:
+            with f.loop(start, stop, lanes) as index:
+                step(index, None)
+        elif self.spec.target.cheap_masks:
+            with f.loop(start, stop, lanes) as index:
+                step(index, f.lanes_below(stop - index, lanes))
+        else:
+            tail = stop - ((stop - start) & (lanes - 1))
+            with f.loop(start, tail, lanes) as index:
+                step(index, None)
+            with f.when(tail < stop):
+                step(tail, f.lanes_below(stop - tail, lanes))
+
+
+class Lanes:
+    """Evaluates nodes at one point of a loop nest, for `lanes` consecutive values of `counter`."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        sizes: Sizes,
+        known: dict[Node, Reg],
+        counter: Expr | None = None,
+        lanes: int = 1,
+        mask: Reg | None = None,
+    ) -> None:
+        self.frame, self.sizes, self.values = frame, sizes, dict(known)
+        self.counter, self.lanes, self.mask = counter, lanes, mask
+        self.function: Function = frame.function
+
+    def at(self, counters: dict[str, Reg]) -> Lanes:
+        """The same lanes, inside further loops."""
+        return Lanes(self.frame, self.sizes.bound(counters), self.values, self.counter, self.lanes, self.mask)
+
+    def along(self, counter: Expr, index: Reg, lanes: int, mask: Reg | None) -> Lanes:
+        return Lanes(self.frame, self.sizes.bound({str(counter): index}), self.values, counter, lanes, mask)
+
+    def evaluate(self, nodes: Iterable[Node]) -> None:
+        """`nodes` list operands before their users."""
+        for node in nodes:
+            if node not in self.values:
+                self.values[node] = self._value(node)
+
+    def _value(self, node: Node) -> Reg:
+        if node.kind == "constant":
+            if isinstance(node.literal, Expr):
+                return convert(self.sizes(node.literal), node.dtype)
+            return self.function.constant(node.literal, register_type(node.dtype))
+        if node.place:
+            return (
+                self._per_lane(node.place.address)
+                if node.kind == "index"
+                else self.load(node.place, node.dtype)
+            )
+        assert node.op
+        operands = [self.values[arg] for arg in node.args]
+        return operands[0] if node.op.name == "copy" else lower_elementwise(node.op, operands, self)
+
+    def fail_where(self, condition: Reg, op: Op) -> None:
+        if self.mask is not None and condition.type.lanes > 1:
+            condition = condition & self.mask
+        with self.function.when(condition.any(), rare=True):
+            self.frame.fail(op)
+
+    def _step(self, address: Size) -> Size | None:
+        return 0 if self.counter is None or self.lanes == 1 else slope(address, self.counter)
+
+    def _per_lane(self, address: Size) -> Reg:
+        step = self._step(address)
+        if step == 0:
+            return self.sizes(address)
+        numbers = self.function.lane_numbers(I64.vector(self.lanes))
+        if step is not None:
+            return self.sizes(address) + numbers * self.sizes(step)
+        name = str(self.counter)
+        return self.sizes.bound({name: self.sizes.symbols[name] + numbers})(address)
+
+    def _locate(self, place: Place, dtype: np.dtype) -> tuple[Reg, int, Reg | None]:
+        """A pointer or a vector of them, the lanes that it serves, and their mask."""
+        offsets, valid = [], None
+        if place.axes and place.op:
+            for node, size, stride in zip(place.indices, place.axes.shape, place.axes.strides):
+                index, limit = self.values[node], self.sizes(size)
+                index = (index < 0).select(index + limit, index)
+                inside = index.bits_as("u") < limit.bits_as("u")
+                offsets.append(index * self.sizes(stride))
+                valid = inside if valid is None else valid & inside
+            assert valid is not None
+            self.fail_where(~valid, place.op)
+        step = self._step(place.address)
+        scattered = step not in (0, 1) or any(offset.type.lanes > 1 for offset in offsets)
+        address = self._per_lane(place.address) if scattered else self.sizes(place.address)
+        pointer = self.frame.buffers[place.buffer].at(sum(offsets, address), stored_type(dtype))
+        if step == 0 and not scattered:
+            # A bad index is sent to the spare word after the status.
+            return pointer if valid is None else valid.select(pointer, self.frame.status().at(1)), 1, None
+        mask = (
+            self.mask
+            if valid is None
+            else valid.splat(self.lanes)
+            if self.mask is None
+            else valid & self.mask
+        )
+        return pointer, self.lanes, mask
+
+    def load(self, place: Place, dtype: np.dtype) -> Reg:
+        pointer, lanes, mask = self._locate(place, dtype)
+        fixed = place.buffer < len(self.frame.spec.body.inputs)
+        return from_stored(pointer.load(stored_type(dtype).vector(lanes), mask, fixed), dtype)
+
+    def store(self, store: Store) -> None:
+        dtype, value = store.node.dtype, self.values[store.node]
+        pointer, lanes, mask = self._locate(store.place, dtype)
+        if store.mode != "set":
+            value = COMBINE[store.mode](
+                from_stored(pointer.load(stored_type(dtype).vector(lanes), mask), dtype), value
+            )
+        pointer.store(to_stored(value, dtype).splat(lanes), mask)
+
+
+def needed(roots: Iterable[Node], order: Sequence[Node], known: Iterable[Node] = ()) -> list[Node]:
+    """What must be evaluated to get `roots`, in the given order."""
+    stop, found, pending = set(known), set(), list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in found and node not in stop:
+            found.add(node)
+            pending.extend(node.args)
+    return [node for node in order if node in found]
+
+
+def store_roots(stores: Iterable[Store]) -> list[Node]:
+    return [node for store in stores for node in (store.node, *store.place.indices)]

@@ -1,0 +1,343 @@
+"""Loop kernels: element-wise ops, and any number of reductions over the same rows, in one loop nest.
+
+The nest starts flat. A counter is split only where some address would otherwise divide it, and the one
+along which most accesses are contiguous goes in the vector lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from primir.ir import Value, is_float
+from primir.kernels.body import (
+    Body,
+    Domain,
+    Node,
+    Place,
+    Store,
+    counters_of,
+    index_reads,
+    indexed_place,
+    places_in,
+    slope,
+    substitute_counters,
+)
+from primir.kernels.elements import COMBINE, convert, cost_of, identity_of, register_type
+from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, needed, store_roots
+from primir.kernels.indices import Fold, Strided
+from primir.kernels.loop_ir import F64, Function, Reg
+from primir.ops.core.views import numel
+from primir.shape import Expr, Size, ceil_div, exact_quotient, min_size, symbol
+from primir.shape.size import split_linear
+
+# A task covers this many elements of a long innermost axis.
+_TASK_ELEMENTS = 2048
+# A sum moves to a wider total after this many additions per lane.
+_SUM_BLOCK = 64
+_GATHER_COST_PER_LANE = 2
+_ACROSS_LANES_COST = 12
+_WORTH_STASHING = 10
+
+
+def counter(name: str, extent: Size) -> Size:
+    return 0 if extent == 1 else symbol(f"#{name}", extent)
+
+
+def extent_of(counter: Expr) -> Size:
+    assert counter.atom
+    return counter.atom.args[0]
+
+
+def loop_kernel(spec: KernelSpec) -> list[Stage]:
+    graph = spec.body
+    reduction = next((op for op in graph.ops if op.has("reduction")), None)
+    if reduction is None:
+        return [_copy_stage(spec, [(value, *spec.output(i)) for i, value in enumerate(graph.outputs)])]
+    fold = Fold.of(reduction.operands[0].shape, reduction.attrs["axis"])
+    outer, inner, after = map(counter, "oia", fold)
+    element, row = (outer * fold.inner + inner) * fold.after + after, outer * fold.after + after
+    body = Body(graph, spec.layouts, Domain(element, row, fold))
+    indices = [row if value.type.numel == fold.rows else element for value in graph.outputs]
+    nodes = body.build(list(zip(graph.outputs, indices)))
+    outputs = map(spec.output, range(len(nodes)))
+    stores = [
+        Store(Place(b, layout.address(i)), node) for (b, layout), i, node in zip(outputs, indices, nodes)
+    ]
+    return [Nest(spec, body, stores, [outer, after], [inner]).emit()]
+
+
+def _copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]]) -> Stage:
+    """Stores values, which have equally many elements, each in a buffer under a layout."""
+    index = counter("e", max((value.type.numel for value, _, _ in outputs), key=lambda n: n != 1))
+    body = Body(spec.body, spec.layouts, Domain(index))
+    nodes = body.build([(value, index) for value, _, _ in outputs])
+    stores = [
+        Store(Place(buffer, layout.address(index)), node) for (_, buffer, layout), node in zip(outputs, nodes)
+    ]
+    return Nest(spec, body, stores, [index], []).emit()
+
+
+def concat_kernel(spec: KernelSpec) -> list[Stage]:
+    op, (buffer, layout) = spec.body.ops[-1], spec.output(0)
+    axis, start, stages = op.attrs["axis"], layout.offset, []
+    for piece in op.operands:
+        if piece.type.numel != 0:
+            stages.append(_copy_stage(spec, [(piece, buffer, Strided(piece.shape, layout.strides, start))]))
+        start = start + piece.shape[axis] * layout.strides[axis]
+    return stages
+
+
+def scatter_kernel(spec: KernelSpec) -> list[Stage]:
+    op, (buffer, layout) = spec.body.ops[-1], spec.output(0)
+    x, updates, *indices = op.operands
+    index = counter("e", updates.type.numel)
+    body = Body(spec.body, spec.layouts, Domain(index))
+    update, *nodes = body.build([(updates, index), *index_reads(x, indices, op.attrs["batch"], index)])
+    store = Store(indexed_place(op, buffer, layout, nodes, index), update, op.attrs["mode"])
+    scatter = Nest(spec, body, [store], [index], []).emit()._replace(work=0)
+    return [_copy_stage(spec, [(x, buffer, layout)]), scatter]
+
+
+class Nest:
+    """Loops over `kept` counters, and inside them makes one pass over `reduced` per level of reductions."""
+
+    def __init__(
+        self, spec: KernelSpec, body: Body, stores: list[Store], kept: list[Size], reduced: list[Size]
+    ) -> None:
+        self.spec, self.stores = spec, stores
+        self.nodes = list(body.nodes.values())
+        self.kept = [c for c in kept if isinstance(c, Expr)]
+        self.reduced = [c for c in reduced if isinstance(c, Expr)]
+        while self._split_one():
+            pass
+        self.inner_names = frozenset(map(str, self.reduced))
+        self.counters = counters_of(self.nodes, self.inner_names)
+        floats = [node.dtype for node in self.nodes if is_float(node.dtype)]
+        self.lanes = min(map(spec.target.lanes, floats or [node.dtype for node in self.nodes]))
+        self.cost = sum(cost_of(node.op) if node.op else 1 for node in self.nodes if node.kind != "constant")
+        self.vector = min([*reversed(self.kept + self.reduced), None], key=self._cost_per_element)
+        for group in (self.kept, self.reduced):
+            group.sort(key=lambda c: c is self.vector)
+
+    def _split_one(self) -> bool:
+        places = list(places_in(self.nodes, self.stores))
+        atoms = [atom for place in places if isinstance(place.address, Expr) for atom in place.address.atoms]
+        for atom in atoms:
+            if atom.kind != "floordiv":
+                continue
+            atoms.extend(atom.args[0].atoms if isinstance(atom.args[0], Expr) else ())
+            for group, whole in (
+                (g, c) for g in (self.kept, self.reduced) for c in g if str(c) in atom.symbols
+            ):
+                assert whole.atom
+                low = exact_quotient(atom.args[1], split_linear(atom.args[0], whole.atom)[0])
+                high = None if low is None else exact_quotient(extent_of(whole), low)
+                if low is not None and high is not None and 1 not in (low, high):
+                    parts = [symbol(f"{whole}0", high), symbol(f"{whole}1", low)]
+                    group[group.index(whole) : group.index(whole) + 1] = parts
+                    substitute_counters(places, {str(whole): parts[0] * low + parts[1]})
+                    return True
+        return False
+
+    def _cost_per_element(self, vector: Expr | None) -> float:
+        if vector is None:
+            return self.cost + len(self.stores)
+        name, cost = str(vector), float(self.cost + len(self.stores))
+        for place in places_in([node for node in self.nodes if node.kind == "load"], self.stores):
+            indexed = any(name in self.counters[index] for index in place.indices)
+            if indexed and place.buffer >= len(self.spec.body.inputs):
+                return float("inf")  # Two lanes of a scatter could hit one place.
+            if indexed or slope(place.address, vector) not in (0, 1):
+                cost += _GATHER_COST_PER_LANE * self.lanes
+        extent = extent_of(vector)
+        vectors = -(-extent // self.lanes) if isinstance(extent, int) else 16
+        if vector in self.reduced:
+            cost += _ACROSS_LANES_COST / max(vectors, 1)
+        return cost * vectors / max(extent, 1) if isinstance(extent, int) else cost / self.lanes
+
+    def emit(self) -> Stage:
+        self.frame = frame = Frame(self.spec, "loop")
+        f, extents = frame.function, [extent_of(c) for c in self.kept]
+        elements = numel(extents + [extent_of(c) for c in self.reduced])
+        work = elements * (self.cost + 2 * len(self.stores)) // (self.lanes if self.vector is not None else 1)
+        last = self.kept[-1] if self.kept and (self.vector in self.kept or not self.reduced) else None
+        block = self.lanes * 4 if self.reduced else _TASK_ELEMENTS
+        if last is not None:
+            extents[-1] = ceil_div(extents[-1], block)
+        with f.loop(frame.begin, frame.end) as task:
+            position = counter("task", numel(extents))
+            sizes = frame.sizes.bound({str(position): task})
+            indices = [sizes(position // numel(extents[i + 1 :]) % n) for i, n in enumerate(extents)]
+            point = Lanes(frame, frame.sizes.bound(dict(zip(map(str, self.kept), indices))), {})
+            if last is None:
+                self._row(point)
+            else:
+                start, stop = indices[-1] * block, frame.sizes(extent_of(last))
+                stop = stop if extents[-1] == 1 else stop.apply("min", start + block)
+                self._sweep(point, last, start, stop, self._row)
+        return Stage(f.name, numel(extents), work)
+
+    def _sweep(
+        self, point: Lanes, along: Expr, start: Reg | int, stop: Reg, visit: Callable[[Lanes], None]
+    ) -> None:
+        if along is self.vector:
+            whole = exact_quotient(extent_of(along), self.lanes) is not None
+            self.frame.vector_loop(
+                start, stop, whole, self.lanes, lambda i, mask: visit(point.along(along, i, self.lanes, mask))
+            )
+        else:
+            with self.frame.function.loop(start, stop) as index:
+                visit(point.at({str(along): index}))
+
+    def _varies(self, thing: Node | Store) -> bool:
+        """Whether it changes within a row."""
+        if isinstance(thing, Node):
+            return not self.inner_names.isdisjoint(self.counters[thing])
+        return isinstance(thing.place.address, Expr) and not self.inner_names.isdisjoint(
+            thing.place.address.symbols
+        )
+
+    def _row(self, point: Lanes) -> None:
+        level: dict[Node, int] = {}
+        for node in self.nodes:
+            level[node] = max((level[arg] for arg in node.args), default=0) + (node.kind == "reduce")
+        inner_stores = list(filter(self._varies, self.stores))
+        passes = [
+            (
+                [node for node in self.nodes if node.kind == "reduce" and level[node] == number + 1],
+                [store for store in inner_stores if level[store.node] == number],
+            )
+            for number in range(max(level.values()) + 1)
+        ]
+        stashed: dict[Node, Place] = {}
+        for number, (reductions, stores) in enumerate(passes):
+            roots = [node.args[0] for node in reductions] + store_roots(stores)
+            nodes = needed(roots, self.nodes, [*point.values, *stashed])
+            point.evaluate(node for node in nodes if not self._varies(node))
+            stashes = self._stashes(nodes, passes[number + 1 :], stashed, point)
+            if roots:
+                self._pass(point, reductions, stores + stashes, roots, dict(stashed))
+            stashed |= {store.node: store.place for store in stores + stashes}
+        outer_stores = [store for store in self.stores if not self._varies(store)]
+        point.evaluate(needed(store_roots(outer_stores), self.nodes, point.values))
+        for store in outer_stores:
+            point.store(store)
+
+    def _stashes(
+        self,
+        nodes: list[Node],
+        later: list[tuple[list[Node], list[Store]]],
+        stashed: dict[Node, Place],
+        point: Lanes,
+    ) -> list[Store]:
+        """A costly value that a later pass needs again waits in an output that only the last pass writes."""
+        roots = [
+            n for reductions, stores in later for n in [r.args[0] for r in reductions] + store_roots(stores)
+        ]
+        computed = {node for node in nodes if self._varies(node)}
+        pending = (
+            [*self.nodes] if not later else needed(roots, self.nodes, [*computed, *point.values, *stashed])
+        )
+        reused = dict.fromkeys(arg for node in pending for arg in node.args if arg in computed and later)
+        final = [stores for _, stores in later if stores][-1:] if later and not later[-1][0] else []
+        free = [store for stores in final for store in stores if store.place not in stashed.values()]
+        stashes = []
+        for node in reused:
+            cost = sum(cost_of(n.op) for n in needed([node], self.nodes, [*point.values, *stashed]) if n.op)
+            lender = next((store for store in free if store.node.dtype == node.dtype), None)
+            if cost >= _WORTH_STASHING and lender and later[-1][1]:
+                free.remove(lender)
+                stashes.append(Store(lender.place, node))
+        return stashes
+
+    def _pass(
+        self,
+        point: Lanes,
+        reductions: list[Node],
+        stores: list[Store],
+        roots: list[Node],
+        stashed: dict[Node, Place],
+    ) -> None:
+        f = self.frame.function
+        across = self.vector in self.reduced
+        lanes = self.lanes if self.vector is not None else 1
+        totals = [_Total(f, node, lanes) for node in reductions]
+        nodes = needed(roots, self.nodes, [*point.values, *stashed])
+        read = set(roots).union(*(node.args for node in nodes))
+
+        def visit(inner: Lanes) -> None:
+            inner.values.update(
+                {
+                    node: inner.load(place, node.dtype)
+                    for node, place in stashed.items()
+                    if node in read and self._varies(node)
+                }
+            )
+            inner.evaluate(nodes)
+            for total in totals:
+                total.add(inner.values[total.node.args[0]], inner.mask if across else None)
+            for store in stores:
+                inner.store(store)
+
+        *outer, last = self.reduced
+        block = _SUM_BLOCK * (lanes if across else 1)
+        terms = numel([extent_of(c) for c in outer]) * ceil_div(extent_of(last), lanes if across else 1)
+        blocked = (
+            []
+            if min_size(terms, _SUM_BLOCK) == terms
+            else [total for total in totals if total.start_blocks()]
+        )
+        with ExitStack() as loops:
+            counters = {str(c): loops.enter_context(f.loop(0, point.sizes(extent_of(c)))) for c in outer}
+            start, stop = f.constant(0), point.sizes(extent_of(last))
+            if blocked:
+                start = loops.enter_context(f.loop(0, stop, block))
+                stop = stop.apply("min", start + block)
+            self._sweep(point.at(counters), last, start, stop, visit)
+            for total in blocked:
+                total.end_block()
+        point.values.update({total.node: total.finish(across) for total in totals})
+
+
+class _Total:
+    """A reduction in progress, with a partial result in each lane."""
+
+    def __init__(self, function: Function, node: Node, lanes: int) -> None:
+        assert node.op
+        self.function, self.node, self.name = function, node, node.op.name
+        self.type = register_type(node.dtype).vector(lanes)
+        self.identity = function.constant(identity_of(self.name, node.dtype), self.type)
+        self.partial = function.cell(self.identity)
+        # NaN is tracked apart, which leaves a plain comparison on the loop's critical path.
+        self.nan = (
+            function.cell(self.identity) if self.name in ("max", "min") and self.type.kind == "f" else None
+        )
+        self.wide = None
+
+    def start_blocks(self) -> bool:
+        if self.name == "sum" and self.type.kind == "f":
+            self.wide = self.function.cell(0, F64.vector(self.type.lanes))
+        return self.wide is not None
+
+    def add(self, x: Reg, mask: Reg | None) -> None:
+        x, so_far = x if mask is None else mask.select(x, self.identity), self.partial.get()
+        if self.nan is None:
+            self.partial.set(COMBINE[self.name](so_far, x))
+        else:
+            self.partial.set((x > so_far if self.name == "max" else x < so_far).select(x, so_far))
+            self.nan.set(x.ne(x).select(x, self.nan.get()))
+
+    def end_block(self) -> None:
+        assert self.wide
+        self.wide.set(self.wide.get() + self.partial.get().to(F64))
+        self.partial.set(self.identity)
+
+    def finish(self, across_lanes: bool) -> Reg:
+        combine, total = COMBINE[self.name], (self.wide or self.partial).get()
+        if self.nan:
+            total = combine(total, self.nan.get())
+        while across_lanes and (half := total.type.lanes // 2):
+            low, high = (total.shuffle(total, range(start, start + half)) for start in (0, half))
+            total = combine(low, high)
+        return convert(total, self.node.dtype)

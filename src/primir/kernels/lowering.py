@@ -1,0 +1,234 @@
+"""Turns a graph of primitives into the kernel dialect."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from primir.ir import Attrs, Builder, Graph, Op, Value, current_builder, current_tags, tagged
+from primir.kernels import dialect
+from primir.kernels.fusion import Group, group_ops, is_repeatable, reads_memory
+from primir.kernels.indices import Strided, View, view_of
+from primir.kernels.matmul import choose_tile
+from primir.kernels.target import Target
+from primir.ops.tensor import Tensor
+from primir.rewrite import Rebuild
+
+# Ops that the driver carries out itself. It hands them whole, dense buffers.
+_DRIVER_OPS = frozenset({"weight", "constant", "require", "bind_size", "cond", "while_loop", "scan", "tile"})
+
+
+def lower(graph: Graph, target: Target) -> Graph:
+    return _lower(graph, target, _dense(graph.inputs), _dense(graph.outputs), ())
+
+
+def _dense(values: Sequence[Value]) -> list[Strided]:
+    return [Strided.dense(value.shape) for value in values]
+
+
+def _lower(
+    graph: Graph,
+    target: Target,
+    inputs: Sequence[Strided],
+    outputs: Sequence[Strided],
+    constant: Collection[int],
+) -> Graph:
+    """`inputs` and `outputs` are layouts. The inputs at the positions in `constant` are weights."""
+    placement = _Placement()
+    graph = placement.run(graph, inputs, outputs)
+    weights = {op.result for op in graph.ops if op.name == "weight"} | {graph.inputs[i] for i in constant}
+    return _Outline(graph, target, placement.layouts, weights).run()
+
+
+class _Placement(Rebuild):
+    """Adds a copy wherever an op needs a buffer that it would not get, unless another layout avoids it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layouts: dict[Value, Strided] = {}
+
+    def run(self, graph: Graph, inputs: Sequence[Strided], outputs: Sequence[Strided]) -> Graph:
+        with Builder() as builder:
+            values = [builder.input(value.type, value.name) for value in graph.inputs]
+            self.layouts.update(zip(values, inputs))
+            results: dict[Value, None] = {}
+            for value, layout in zip(self.inline(graph, values), outputs):
+                while value in results or not self._can_write(value, layout):
+                    value = self._copy(value)
+                self.layouts[value], results[value] = layout, None
+            return builder.finish(list(results), graph.output_names)
+
+    def region(self, region: Graph) -> Graph:
+        return region
+
+    def visit(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if not op.has("view"):
+            whole = op.name not in ("matmul", "gather", "sort_order", "tile")
+            operands = [
+                self._in_memory(value, whole) if reads_memory(op, position) else value
+                for position, value in enumerate(operands)
+            ]
+        results = super().visit(op, operands)
+        for value in results:
+            if value.op and not value.op.has("view") and not _is_kernel(value.op) and value.op.name != "tile":
+                self.layouts[value] = Strided.dense(value.shape)
+        return results
+
+    def _can_write(self, value: Value, layout: Strided) -> bool:
+        op = value.op
+        if op is None or op.has("view") or op.name in ("weight", "constant", "iota"):
+            return False
+        return self.layouts.get(value, layout) == layout
+
+    def _copy(self, value: Value) -> Value:
+        with tagged(value.op.tags if value.op else current_tags()):
+            return dialect.copy.bind(Tensor(value)).value
+
+    def _in_memory(self, value: Value, whole: bool) -> Value:
+        view = view_of(value)
+        if is_repeatable(view.source):
+            usable = False
+        elif whole:
+            usable = not view.ops and self._fix(value, Strided.dense(value.shape)).is_dense
+        else:
+            usable = view.strided(self._fix(view.source, self._best_layout(view))) is not None
+        if not usable:
+            value = self._copy(value)
+            self._fix(value, Strided.dense(value.shape))
+        return value
+
+    def _fix(self, value: Value, layout: Strided) -> Strided:
+        return self.layouts.setdefault(value, layout)
+
+    def _best_layout(self, view: View) -> Strided:
+        """Dense, unless storing the source already permuted is what lets a reshape be a view."""
+        dense, first = Strided.dense(view.source.shape), view.ops[0] if view.ops else None
+        if first and first.name == "permute_dims" and view.strided(dense) is None:
+            order = first.attrs["axes"]
+            if order[-1] == len(order) - 1:
+                return Strided.dense(view.source.shape, order)
+        return dense
+
+
+def _is_kernel(op: Op) -> bool:
+    return op.name == "copy" or (op.has("primitive") and op.name not in _DRIVER_OPS)
+
+
+class _Outline:
+    """Moves each group into the body of a kernel op."""
+
+    def __init__(
+        self, graph: Graph, target: Target, layouts: Mapping[Value, Strided], weights: set[Value]
+    ) -> None:
+        self.graph, self.target, self.layouts, self.weights = graph, target, layouts, weights
+        self.order = {op: position for position, op in enumerate(graph.ops)}
+        self.values: dict[Value, Value] = {}
+
+    def run(self) -> Graph:
+        groups = group_ops(self.graph)
+        self.stored = set(self.graph.outputs).union(*(group.sources for group in groups))
+        with Builder() as builder:
+            self.values.update({value: builder.input(value.type, value.name) for value in self.graph.inputs})
+            for group in groups:
+                if group.kind in _DRIVER_OPS and group.kind != "tile":
+                    self._keep(group.ops[0])
+                else:
+                    self._kernel(group)
+            return builder.finish(
+                [self.values[value] for value in self.graph.outputs], self.graph.output_names
+            )
+
+    def _layout(self, value: Value) -> Strided:
+        return self.layouts.get(value) or Strided.dense(value.shape)
+
+    def _keep(self, op: Op) -> None:
+        builder = current_builder()
+        with tagged(op.tags):
+            if op.name == "weight":
+                results: Sequence[Value] = [
+                    builder.weight(self.graph.weights[op.attrs["name"]], op.attrs["name"])
+                ]
+            else:
+                regions = tuple(lower(region, self.target) for region in op.regions)
+                results = builder.emit(
+                    op.definition, [self.values[v] for v in op.operands], op.attrs, regions
+                )
+        self.values.update(zip(op.results, results))
+
+    def _kernel(self, group: Group) -> None:
+        members, inputs = self._members(group)
+        outputs = [value for op in reversed(group.ops) for value in op.results if value in self.stored]
+        anchor = _anchor(group)
+        host = not _is_kernel(anchor)
+        outputs = list(anchor.results) if host else outputs
+        body = _closed(inputs, members, outputs)
+        packed = self._packed_width(anchor, members, outputs) if group.kind == "matmul" else 0
+        layout = "packed" if packed else "strided"
+        attrs = Attrs(
+            op_name=anchor.name if host or group.kind != "loop" else anchor.comp_op_name or anchor.name,
+            kernel_name="host" if host else group.kind,
+            kernel_key=dialect.KernelKey(
+                "reference" if host else "cpu", layout, anchor.results[0].dtype.name
+            ),
+            strides=tuple(self._layout(value).strides for value in inputs + outputs),
+            packed=packed,
+        )
+        with tagged(anchor.tags):
+            results = current_builder().emit(
+                dialect.kernel.definition, [self.values[v] for v in inputs], attrs, (body,)
+            )
+        self.values.update(zip(outputs, results))
+
+    def _members(self, group: Group) -> tuple[list[Op], list[Value]]:
+        """The group's ops with the views and literals that they read, in order, and the buffers that they read."""
+        members, inputs = set(group.ops), {}
+        for op in sorted(group.ops, key=self.order.__getitem__):
+            for view in map(view_of, op.operands):
+                members.update(view.ops)
+                if view.source.op and is_repeatable(view.source):
+                    members.add(view.source.op)
+                elif view.source.op not in members:
+                    inputs[view.source] = None
+        return sorted(members, key=self.order.__getitem__), list(inputs)
+
+    def _packed_width(self, matmul: Op, members: list[Op], outputs: list[Value]) -> int:
+        view = view_of(matmul.operands[1])
+        readers = sum(
+            view_of(value).source is view.source
+            for op in members
+            if not op.has("view")
+            for value in op.operands
+        )
+        layout = view.strided()
+        static = layout is not None and all(
+            isinstance(n, int) for n in (*layout.shape, *layout.strides, layout.offset)
+        )
+        if view.source not in self.weights or readers > 1 or matmul.result.type.ndim > 2 or not static:
+            return 0
+        if not self._layout(outputs[0]).is_dense and self._layout(outputs[0]).strides[-1] != 1:
+            return 0
+        return choose_tile(self.target, matmul.result.dtype, *matmul.result.shape).width
+
+
+def _anchor(group: Group) -> Op:
+    """The op that a kernel is named after."""
+    if group.kind != "loop":
+        return next(op for op in group.ops if op.name == group.kind)
+    names = Counter(op.comp_op_name for op in group.ops if op.comp_op_name)
+    return max(
+        group.ops, key=lambda op: (names[op.comp_op_name or ""], op.has("reduction"), op.name != "copy")
+    )
+
+
+def _closed(inputs: Sequence[Value], ops: Sequence[Op], outputs: Sequence[Value]) -> Graph:
+    """The ops as a graph of their own. Their types are known, so this skips the builder."""
+    values = {value: Value(value.type, None, None, serial) for serial, value in enumerate(inputs)}
+    copies = []
+    for op in ops:
+        copy = Op(
+            op.definition, tuple([values[value] for value in op.operands]), op.attrs, op.regions, op.tags
+        )
+        copy.results = tuple([Value(value.type, copy, None, len(values)) for value in op.results])
+        values.update(zip(op.results, copy.results))
+        copies.append(copy)
+    return Graph([values[value] for value in inputs], copies, [values[value] for value in outputs])

@@ -1,0 +1,110 @@
+"""The few routines that serve every matmul in a program: register tiles, and the packing of a panel."""
+
+from typing import NamedTuple
+
+from primir.kernels.loop_ir import BYTE, I64, POINTER, Module, Reg, Type
+from primir.kernels.maths import fma
+
+CACHE_LINE = 64
+
+
+class Tile(NamedTuple):
+    """A block of the product that stays in registers: `rows` by `vectors` vectors."""
+
+    vector: Type
+    rows: int
+    vectors: int
+    masked: bool
+    """Whether fewer columns than its width may exist."""
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.vector.lanes
+
+
+def multiply_panel(module: Module, tile: Tile, prefetches: bool) -> str:
+    """`c = a @ b`, or `c += a @ b`, for any number of rows and one tile's width of columns.
+
+    While it computes, it can pull the next panel into cache, from `ahead` on, `pace` bytes per step.
+    """
+    name = f"panel_f{tile.vector.bits}_{tile.rows}x{tile.width}{'m' * tile.masked}{'p' * prefetches}"
+    if name in module.functions:
+        return name
+    f = module.define(name, [POINTER] * 3 + [I64] * 8 + [POINTER, I64])
+    a, b, c, rows, depth, columns, a_row, a_step, b_step, c_row, accumulate, ahead, pace = f.parameters
+    vector, lanes = tile.vector, tile.vector.lanes
+    masks = [f.lanes_below(columns - v * lanes, lanes) if tile.masked else None for v in range(tile.vectors)]
+    upcoming = f.cell(ahead)
+    with f.loop(0, rows, tile.rows) as first:
+        # Rows past the end repeat the last one, so that one body serves every count.
+        numbers = [(first + r).apply("min", rows - 1) if r else first for r in range(tile.rows)]
+        a_rows = [a.at(number * a_row, vector) for number in numbers]
+        sums = [[f.cell(0, vector) for _ in masks] for _ in numbers]
+        offset, b_row = f.cell(0), f.cell(b)
+        with f.loop(0, depth):
+            along, across = offset.get(), b_row.get()
+            right = [across.at(v * lanes, vector).load(vector, mask) for v, mask in enumerate(masks)]
+            for a_pointer, row in zip(a_rows, sums):
+                left = a_pointer.at(along, vector).load(vector.scalar)
+                for total, x in zip(row, right):
+                    total.set(fma(x, left, total.get()))
+            offset.set(along + a_step)
+            b_row.set(across.at(b_step, vector))
+            if prefetches:
+                f.effect("prefetch", None, upcoming.get())
+                upcoming.set(upcoming.get().at(pace, BYTE))
+        places = [
+            (c.at(number * c_row, vector).at(v * lanes, vector), total, masks[v])
+            for number, row in zip(numbers, sums)
+            for v, total in enumerate(row)
+        ]
+        with f.when(accumulate.ne(0)):
+            for pointer, total, mask in places:
+                total.set(total.get() + pointer.load(vector, mask))
+        for pointer, total, mask in places:
+            pointer.store(total.get(), mask)
+    return name
+
+
+def pack_panel(module: Module, tile: Tile, layout: str) -> str:
+    """Copies `depth` rows of up to a tile's width into a dense panel, padded with zeros.
+
+    `layout` says which of the source's strides is 1: that along its `rows`, its `columns`, or `neither`.
+    """
+    name = f"pack_f{tile.vector.bits}_{tile.width}_{layout}"
+    if name in module.functions:
+        return name
+    f = module.define(name, [POINTER] * 2 + [I64] * 4)
+    source, panel, depth, columns, row_stride, column_stride = f.parameters
+    vector, lanes = tile.vector, tile.vector.lanes
+    if layout == "columns":
+        with f.loop(0, columns, lanes) as column, f.loop(0, depth, lanes) as row:
+            mask = f.lanes_below(depth - row, lanes)
+            numbers = [(column + lane).apply("min", columns - 1) for lane in range(lanes)]
+            block = [
+                source.at(number * column_stride, vector).at(row, vector).load(vector, mask)
+                for number in numbers
+            ]
+            corner = panel.at(row * tile.width + column, vector)
+            for lane, x in enumerate(_transposed(block)):
+                corner.at(lane * tile.width, vector).store(x)
+        return name
+    with f.loop(0, depth) as row:
+        start = source.at(row * row_stride, vector)
+        for column in range(0, tile.width, lanes):
+            at = column if layout == "rows" else (f.lane_numbers(I64.vector(lanes)) + column) * column_stride
+            x = start.at(at, vector).load(vector, f.lanes_below(columns - column, lanes))
+            panel.at(row * tile.width + column, vector).store(x)
+    return name
+
+
+def _transposed(rows: list[Reg]) -> list[Reg]:
+    """Swaps the off-diagonal blocks of a square of vectors, at each block size in turn."""
+    lanes, rows = len(rows), list(rows)
+    for half in (1 << level for level in range(lanes.bit_length() - 1)):
+        low = [lanes + lane - half if lane & half else lane for lane in range(lanes)]
+        high = [lanes + lane if lane & half else lane + half for lane in range(lanes)]
+        for top in (row for row in range(lanes) if not row & half):
+            a, b = rows[top], rows[top + half]
+            rows[top], rows[top + half] = a.shuffle(b, low), a.shuffle(b, high)
+    return rows

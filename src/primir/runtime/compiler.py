@@ -1,0 +1,132 @@
+"""Compiles one variant of a graph to object code, or finds it in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
+
+from primir.backends.cpu.machine import Library, compile_object, host
+from primir.ir import Graph, Op, OpDef
+from primir.kernels.codegen import Generator
+from primir.kernels.indices import Sizes, Strided
+from primir.kernels.loop_ir import I64, POINTER, Function, Module, Reg
+from primir.kernels.pipeline import to_kernels
+from primir.kernels.target import Target
+from primir.ops.expansion import relation_of
+from primir.runtime.cache import cache_key, read_entry, write_entry
+from primir.runtime.driver import Constant, Driver, Tables, holds
+from primir.runtime.support import support
+from primir.shape import Expr, Relation, symbols_in
+from primir.transforms.broadcasts import Assumptions
+from primir.transforms.decompose import decompose
+
+EXPORTED = ("check", "run")
+
+
+@dataclass
+class Code:
+    library: Library
+    constants: list[Constant]
+    failures: list[tuple[str, str]]
+    host_steps: list[Op]
+
+
+_loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
+
+
+def compile_variant(graph: Graph, assumptions: Assumptions, guards: Sequence[Relation]) -> Code:
+    if not all(_is_built_in(op.definition) for op in graph.walk()):
+        # The key covers primir's own rules by its source, and a user's by what they expand to.
+        graph = decompose(graph)
+    guards = [*guards, *assumptions.guards]
+    key = cache_key(graph, *guards)
+    if code := _loaded.get(key):
+        return code
+    steps: list[Op] = []
+    if (entry := read_entry(key)) is None:
+        module, tables = build_module(graph, assumptions, guards, host().target)
+        entry, steps = (
+            ([list(tables.constants), tables.failures], compile_object(module, EXPORTED)),
+            tables.host_steps,
+        )
+        if not steps:
+            write_entry(key, entry)
+    (constants, failures), object_code = entry
+    constants = [Constant(name, view and Strided(*view), width) for name, view, width in constants]
+    code = Code(Library(object_code, EXPORTED, support().symbols), constants, failures, steps)
+    return code if steps else _loaded.setdefault(key, code)
+
+
+def _is_built_in(op: OpDef) -> bool:
+    rules = (op.forward or op).rules.values()
+    return all(
+        str(getattr(rule, "__module__", "primir.")).startswith(("primir.", "numpy", "_operator"))
+        for rule in rules
+    )
+
+
+def depends_on_data(graph: Graph) -> list[bool]:
+    """For each output, whether its size is known only once the graph has run."""
+    known = symbols_in(size for value in graph.inputs for size in value.shape)
+    return [not symbols_in(value.shape) <= known for value in graph.outputs]
+
+
+def build_module(
+    graph: Graph, assumptions: Assumptions, guards: Sequence[Relation], target: Target
+) -> tuple[Module, Tables]:
+    """`check(dims)` tests a call's sizes and writes those of the outputs. `run` computes them."""
+    module, tables = Module(), Tables()
+    lowered, late = to_kernels(graph, assumptions, target), depends_on_data(graph)
+
+    check = module.define("check", [POINTER], I64, quick=True)
+    (dims,) = check.parameters
+    sizes, repeated = _input_sizes(check, graph, dims)
+    on_entry = {
+        op
+        for op in lowered.ops
+        if op.name == "require" and relation_of(op.attrs).symbols <= sizes.symbols.keys()
+    }
+    relations = dict.fromkeys([*guards, *(relation_of(op.attrs) for op in lowered.ops if op in on_entry)])
+    for condition in [*repeated, *(holds(relation, sizes) for relation in relations)]:
+        with check.when(~condition):
+            check.leave(0)
+    _write_output_sizes(graph, sizes, dims, [not flag for flag in late])
+    check.leave(1)
+
+    has_loops = any(op.name in ("scan", "while_loop") for op in lowered.walk())
+    run = module.define("run", [POINTER] * 4, quick=not has_loops)
+    pointers, dims, constants, workspace = run.parameters
+    driver = Driver(
+        run, Generator(module, target), tables, workspace, constants, _input_sizes(run, graph, dims)[0]
+    )
+    inputs = [pointers.at(position).load(POINTER) for position in range(len(graph.inputs))]
+    places = [pointers.at(len(inputs) + position) for position in range(len(late))]
+    outputs = [None if flag else place.load(POINTER) for place, flag in zip(places, late)]
+    results = driver.graph(
+        replace(lowered, ops=[op for op in lowered.ops if op not in on_entry]), inputs, outputs
+    )
+    for place, result, flag in zip(places, results, late):
+        if flag:
+            place.store(result)
+    _write_output_sizes(graph, driver.sizes, dims, late)
+    return module, tables
+
+
+def _input_sizes(f: Function, graph: Graph, dims: Reg) -> tuple[Sizes, list[Reg]]:
+    """The symbols, each read from its first axis, and the conditions that the other axes must meet."""
+    axes = list(enumerate(size for value in graph.inputs for size in value.shape))
+    first = {size: position for position, size in reversed(axes) if isinstance(size, Expr) and size.is_symbol}
+    sizes = Sizes(f, {str(size): dims.at(position).load(fixed=True) for size, position in first.items()})
+    others = [
+        (position, size) for position, size in axes if isinstance(size, Expr) and first.get(size) != position
+    ]
+    return sizes, [dims.at(position).load(fixed=True).eq(sizes(size)) for position, size in others]
+
+
+def _write_output_sizes(graph: Graph, sizes: Sizes, dims: Reg, chosen: Sequence[bool]) -> None:
+    position = sum(value.type.ndim for value in graph.inputs)
+    for value, is_chosen in zip(graph.outputs, chosen):
+        for axis, size in enumerate(value.shape if is_chosen else ()):
+            dims.at(position + axis).store(sizes(size))
+        position += value.type.ndim

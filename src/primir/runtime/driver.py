@@ -1,0 +1,321 @@
+"""Generates the driver: the native code that sizes buffers, runs loops and branches, and launches kernels."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from primir.errors import UnsupportedError
+from primir.ir import Graph, Op, Value
+from primir.kernels.codegen import Generator, symbols_of
+from primir.kernels.frame import OUT_OF_MEMORY
+from primir.kernels.indices import Sizes, Strided, view_of
+from primir.kernels.loop_ir import BYTE, I64, POINTER, Function, Reg
+from primir.ops.expansion import relation_of
+from primir.runtime.memory import Plan, plan_memory
+from primir.runtime.pool import MIN_PARALLEL_WORK
+from primir.runtime.workspace import ALIGNMENT, MAX_BLOCKS
+from primir.shape import Relation, Size
+
+# By the op that failed: the name of the error's class, and its cause.
+_FAILURES = {
+    "gather": ("OutOfRangeError", "an index is out of range"),
+    "scatter": ("OutOfRangeError", "an index is out of range"),
+    "truncate_divide": ("DivisionByZeroError", "integer division by zero"),
+    "pow": ("ArgumentError", "an integer cannot be raised to a negative power"),
+    "bind_size": ("ShapeError", "a size cannot be negative"),
+}
+_LIGHT_STEPS_PER_POLL = 1024
+
+
+class Constant(NamedTuple):
+    """A weight that the code reads: as it is, or a strided `view` of it packed in panels of `width`."""
+
+    name: str
+    view: Strided | None = None
+    width: int = 0
+
+
+@dataclass
+class Tables:
+    """What the generated code refers to by number."""
+
+    constants: dict[Constant, int] = field(default_factory=dict)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    host_steps: list[Op] = field(default_factory=list)
+
+    def constant(self, constant: Constant) -> int:
+        # The first entry of the table is the callback for host steps.
+        return self.constants.setdefault(constant, len(self.constants) + 1)
+
+    def codes(self, ops: Sequence[Op]) -> int:
+        """The first of the consecutive error codes of `ops`."""
+        for op in ops:
+            kind, cause = _FAILURES.get(op.name) or (
+                "ShapeError",
+                f"{op.attrs['message']} (needs {relation_of(op.attrs)})",
+            )
+            self.failures.append((kind, f"{op.describe()}: {cause}"))
+        return len(self.failures) - len(ops) + 1
+
+
+def holds(relation: Relation, sizes: Sizes) -> Reg:
+    left, right = sizes(relation.left), sizes(relation.right)
+    if relation.kind == "broadcasts to":
+        return left.eq(right) | left.eq(1)
+    return {"==": left.eq, "!=": left.ne, "<=": left.__le__}[relation.kind](right)
+
+
+Buffer = Reg | Constant
+"""A pointer, or a weight, whose pointer is loaded where it is needed."""
+
+
+class Driver:
+    """Emits graphs of the kernel dialect into `function`. The workspace's first word is the status."""
+
+    def __init__(
+        self,
+        function: Function,
+        generator: Generator,
+        tables: Tables,
+        workspace: Reg,
+        constants: Reg,
+        sizes: Sizes,
+    ) -> None:
+        self.function, self.generator, self.tables = function, generator, tables
+        self.workspace, self.constants, self.sizes = workspace, constants, sizes
+        self.blocks = 1
+        """How many of the workspace's blocks are in use. The first is the entry's."""
+        self.is_heavy = False
+        self._arguments: dict[int, Reg] = {}
+
+    def graph(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Reg | None]) -> list[Reg]:
+        """Runs the graph once. An output of None is placed in the workspace."""
+        return self.prepare(graph, outputs)(inputs, outputs)
+
+    def prepare(
+        self, graph: Graph, outputs: Sequence[object]
+    ) -> Callable[[Sequence[Buffer], Sequence[Reg | None]], list[Reg]]:
+        """Reserves the graph's memory, and gives a function that emits it, perhaps inside a loop."""
+        placed = {value for value, output in zip(graph.outputs, outputs) if output is not None}
+        # Memory whose size depends on data is reserved once that size is bound.
+        ends = [0, *(i + 1 for i, op in enumerate(graph.ops) if op.name == "bind_size"), len(graph.ops)]
+        segments = [graph.ops[start:stop] for start, stop in itertools.pairwise(ends)]
+        outlive = set(graph.outputs)
+        plans = []
+        for ops in reversed(segments):
+            plans.insert(0, plan_memory(ops, placed, outlive))
+            outlive.update(value for op in ops for value in op.operands)
+        first = self.place(plans[0])
+
+        def emit(inputs: Sequence[Buffer], outputs: Sequence[Reg | None]) -> list[Reg]:
+            buffers: dict[Value, Buffer] = dict(zip(graph.inputs, inputs, strict=True))
+            buffers.update(
+                {value: output for value, output in zip(graph.outputs, outputs) if output is not None}
+            )
+            for ops, plan in zip(segments, plans):
+                buffers.update(first if plan is plans[0] else self.place(plan))
+                for op in ops:
+                    blocks = self.blocks
+                    self.op(op, buffers)
+                    self.blocks = blocks
+            return [self.pointer(buffers[value]) for value in graph.outputs]
+
+        return emit
+
+    def place(self, plan: Plan) -> dict[Value, Reg]:
+        pointers = self.reserve(plan.slots)
+        return {value: pointers[slot] for value, slot in plan.places.items()}
+
+    def offsets(self, slots: Sequence[Size]) -> list[Reg]:
+        """Where each slot starts, and then where the last ends."""
+        padded = (self.padded(size) for size in slots)
+        return list(itertools.accumulate(padded, initial=self.function.constant(0)))
+
+    def padded(self, size: Size) -> Reg:
+        if isinstance(size, int):
+            return self.function.constant(-(-size // ALIGNMENT) * ALIGNMENT)
+        return (self.sizes(size) + (ALIGNMENT - 1)) & -ALIGNMENT
+
+    def reserve(self, slots: Sequence[Size]) -> list[Reg]:
+        if not slots:
+            return []
+        *offsets, total = self.offsets(slots)
+        block = self.block(total)
+        return [block.at(offset, BYTE) for offset in offsets]
+
+    def block(self, size: Reg) -> Reg:
+        if self.blocks == MAX_BLOCKS:
+            raise UnsupportedError(f"a program may have at most {MAX_BLOCKS} sizes that depend on data")
+        block = self.function.call("primir_reserve", self.workspace, self.blocks, size, returns=POINTER)
+        self.blocks += 1
+        self.fail_if(block.to(I64).eq(0), OUT_OF_MEMORY)
+        return block
+
+    def fail_if(self, condition: Reg, status: int) -> None:
+        with self.function.when(condition, rare=True):
+            self.workspace.store(status)
+            self.function.leave()
+
+    def stop_on_failure(self) -> None:
+        with self.function.when(self.workspace.load().ne(0), rare=True):
+            self.function.leave()
+
+    def pointer(self, buffer: Buffer) -> Reg:
+        if isinstance(buffer, Reg):
+            return buffer
+        return self.constants.at(self.tables.constant(buffer)).load(POINTER, fixed=True)
+
+    def op(self, op: Op, buffers: dict[Value, Buffer]) -> None:
+        if op.name == "weight":
+            buffers[op.result] = Constant(op.attrs["name"])
+        elif op.name == "constant":
+            buffers[op.result] = self.function.address_of(
+                op.definition.apply("reference", [], op.attrs).tobytes()
+            )
+        else:
+            emit = getattr(self, f"_{op.name}", None) or op.definition.rules["driver"].__get__(self)
+            emit(
+                op, [buffers[value] for value in op.operands], [self.pointer(buffers[v]) for v in op.results]
+            )
+
+    def arguments(self, values: Sequence[Reg | int]) -> Reg:
+        """An array of words that lasts until the next call of this method."""
+        capacity = max(1 << len(values).bit_length(), 64)
+        if capacity not in self._arguments:
+            self._arguments[capacity] = self.function.stack_array(I64, capacity)
+        for position, value in enumerate(values):
+            self._arguments[capacity].at(position).store(value)
+        return self._arguments[capacity]
+
+    def launch(self, function: str, arguments: Reg, tasks: Size, work: Size) -> None:
+        if isinstance(work, int) and work < MIN_PARALLEL_WORK:
+            if tasks != 0:
+                self.function.call(function, arguments, 0, self.sizes(tasks), 0)
+        else:
+            self.is_heavy = True
+            self.function.call(
+                "primir_launch",
+                self.function.address_of(function),
+                arguments,
+                self.sizes(tasks),
+                self.sizes(work),
+            )
+
+    def _kernel(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
+        (body,) = op.regions
+        if op.attrs["kernel_name"] == "host":
+            self._host_step(op, [*map(self.pointer, operands), *results])
+            return
+        if all(value.type.numel == 0 for value in op.results):
+            return
+        if op.attrs["packed"]:
+            view = view_of(next(inner for inner in body.ops if inner.name == "matmul").operands[1])
+            weight = operands[body.inputs.index(view.source)]
+            assert isinstance(weight, Constant)
+            operands[body.inputs.index(view.source)] = Constant(
+                weight.name, view.strided(), op.attrs["packed"]
+            )
+        stages, symbols = self.generator.generate(op)
+        checks = [inner for inner in body.ops if inner.has("may_fail")]
+        pointers = [*map(self.pointer, operands), *results, self.workspace]
+        arguments = self.arguments(
+            [*pointers, self.tables.codes(checks), *(self.sizes.symbols[name] for name in symbols)]
+        )
+        for stage in stages:
+            self.launch(stage.function, arguments, stage.tasks, stage.work)
+        if checks or op.attrs["kernel_name"] == "sort_order":
+            self.stop_on_failure()
+
+    def _host_step(self, op: Op, pointers: list[Reg]) -> None:
+        self.tables.host_steps.append(op)
+        arguments = self.arguments([*pointers, *(self.sizes.symbols[name] for name in symbols_of(op))])
+        step = len(self.tables.host_steps) - 1
+        self.workspace.store(self.function.call(self.constants.load(POINTER), step, arguments, returns=I64))
+        self.stop_on_failure()
+
+    def _require(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
+        self.fail_if(~holds(relation_of(op.attrs), self.sizes), self.tables.codes([op]))
+
+    def _bind_size(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
+        size = self.pointer(operands[0]).load()
+        self.fail_if(size < 0, self.tables.codes([op]))
+        self.sizes = self.sizes.bound({str(op.attrs["binds"]): size})
+
+    def _cond(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
+        f, sizes, blocks = self.function, self.sizes, self.blocks
+        for branch, region in zip(
+            (f.when(self.pointer(operands[0]).load(BYTE).ne(0)), f.otherwise()), op.regions
+        ):
+            with branch:
+                self.graph(region, operands[1:], results)
+            self.sizes, self.blocks = sizes, blocks
+
+    def _while_loop(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
+        f, carried, sizes = self.function, op.attrs["carried"], self.sizes
+        carry = _Carry(self, op.results, operands, results)
+        verdict, steps = f.stack_array(BYTE, 16), f.cell(0)
+        test, body = self.prepare(op.regions[0], [verdict]), self.prepare(op.regions[1], results)
+        with f.loop_while(lambda: test([*carry.now(), *operands[carried:]], [verdict])[0].load(BYTE).ne(0)):
+            body([*carry.now(), *operands[carried:]], carry.next())
+            carry.advance()
+            self._poll(steps.get())
+            steps.set(steps.get() + 1)
+        carry.finish()
+        self.sizes = sizes
+
+    def _scan(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
+        carried, end, sizes = op.attrs["carried"], op.attrs["carried"] + op.attrs["scanned"], self.sizes
+        carry = _Carry(self, op.results[:carried], operands, results)
+        body, length = self.prepare(op.regions[0], results), self.sizes(op.attrs["length"])
+
+        def slices(buffers: Sequence[Buffer], values: Sequence[Value]) -> Iterator[Reg]:
+            for buffer, value in zip(buffers, values):
+                yield self.pointer(buffer).at(index * sizes(value.type.with_size(0, 1).nbytes), BYTE)
+
+        with self.function.loop(0, length) as step:
+            index = length - 1 - step if op.attrs["reverse"] else step
+            inputs = [*carry.now(), *slices(operands[carried:end], op.operands[carried:end]), *operands[end:]]
+            body(inputs, [*carry.next(), *slices(results[carried:], op.results[carried:])])
+            carry.advance()
+            self._poll(step)
+        carry.finish()
+        self.sizes = sizes
+
+    def _poll(self, step: Reg) -> None:
+        """Lets Ctrl-C end a long loop."""
+        mask = 0 if self.is_heavy else _LIGHT_STEPS_PER_POLL - 1
+        with self.function.when((step & mask).eq(mask), rare=not self.is_heavy):
+            self.function.call("primir_poll", self.workspace)
+            self.stop_on_failure()
+
+
+class _Carry:
+    """A loop's carried values. Steps write to the results' buffers and to spare ones by turns."""
+
+    def __init__(
+        self, driver: Driver, values: Sequence[Value], operands: Sequence[Buffer], results: Sequence[Reg]
+    ) -> None:
+        self.driver, self.results = driver, results[: len(values)]
+        self.sizes = [driver.sizes(value.type.nbytes) for value in values]
+        self.spares = driver.reserve([value.type.nbytes for value in values])
+        self.current = [driver.function.cell(driver.pointer(operand)) for operand in operands[: len(values)]]
+        self.odd = driver.function.cell(0)
+
+    def now(self) -> list[Reg]:
+        return [cell.get() for cell in self.current]
+
+    def next(self) -> list[Reg]:
+        odd = self.odd.get().ne(0)
+        return [odd.select(spare, result) for spare, result in zip(self.spares, self.results)]
+
+    def advance(self) -> None:
+        for cell, pointer in zip(self.current, self.next()):
+            cell.set(pointer)
+        self.odd.set(self.odd.get() ^ 1)
+
+    def finish(self) -> None:
+        for result, pointer, size in zip(self.results, self.now(), self.sizes):
+            self.driver.function.call("memmove", result, pointer, size, returns=POINTER)

@@ -23,6 +23,7 @@ def test_statistics():
         xp.all(i, axis=0, keepdims=True); xp.all(b, axis=()); xp.all(v); xp.count_nonzero(i)
         xp.count_nonzero(b, axis=1); np.ptp(x, axis=1); np.average(i, 1, [1, 2, 3, 4])
         np.average(t, (2, 0), W[:3, :2] + 2); np.nansum(np.log(v)); np.nanmean(np.sqrt(x), axis=1)
+        np.logaddexp.reduce(t, 1); np.logaddexp.reduce(v)
         np.median(x, axis=1); np.median(t, axis=-1, keepdims=True); np.median(np.sqrt(x), axis=1)
     """)
 

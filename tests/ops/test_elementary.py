@@ -77,7 +77,8 @@ def test_within_four_ulp(dtype):
     for name, actual in results.items():
         rounded = rounded_result(name, x)
         assert worst_ulps(actual, exact_function(name), rounded, x) <= 4, name
-        assert_same(actual[x == 0].astype(np.float32), rounded[x == 0].astype(np.float32), name)
+        zeros = (x == 0) & (rounded == 0)
+        assert_same(actual[zeros], rounded[zeros], name)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

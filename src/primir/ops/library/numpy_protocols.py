@@ -42,7 +42,6 @@ _NEUTRAL = {
     "copy": (True, False, None),
     "subok": (True, False),
     "order": ("C",),
-    "kind": ("stable", "quicksort", "mergesort", "heapsort"),
     "device": ("cpu", None),
 }
 

@@ -15,7 +15,7 @@ from primir.ops.library.sorting import sort
 from primir.ops.operator import Operator, declare
 from primir.ops.promotion import cast, inexact, promote
 from primir.ops.registry import public
-from primir.ops.tensor import Tensor, as_tensor, filled
+from primir.ops.tensor import Tensor, as_tensor
 from primir.shape import Size, max_size, normalize_axes
 
 ops = declare(__file__)
@@ -74,13 +74,10 @@ def _(x: Tensor, *, axis: Axes, correction: float, keepdims: bool) -> Tensor:
 
 @logsumexp.decomposition
 def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
-    shape = reduced_shape(x.sizes, axis, keepdims)
-    if _count(x, axis) == 0:
-        return filled(x.type.with_shape(shape), -math.inf)
-    peak = stop_gradient(max(x, axis, keepdims=True))
+    peak = max.build(stop_gradient(x), axis, keepdims=True)
     # A peak that is not finite is the result, and subtracting it would make NaN.
     total = sum(exp(x - where(isfinite(peak), peak, 0)), axis, keepdims=True)
-    return reshape(peak + log(where(isfinite(peak), total, 1)), shape)
+    return reshape(peak + log(where(isfinite(peak), total, 1)), reduced_shape(x.sizes, axis, keepdims))
 
 
 @public()

@@ -58,7 +58,7 @@ class Subject:
         return [port.name for port in self.program.inputs if port.name not in self.given]
 
     def arguments(self) -> list[np.ndarray]:
-        """An array for each input. Made-up floats are random, and the rest are 1, which suits masks and ids."""
+        """An array for each input. Made-up floats are random; the rest are 1, which suits masks and ids."""
         generator = np.random.default_rng(0)
 
         def make_up(port: Port) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from primir.errors import AxisError, Error, OutOfRangeError, ShapeError, UnsupportedError
+from primir.errors import ArgumentError, AxisError, Error, OutOfRangeError, ShapeError, UnsupportedError
 from primir.frontend.nests import flatten
 from primir.frontend.tracing import Traced, trace_inner
 from primir.ir.types import INT64
@@ -59,7 +59,7 @@ def branch(predicate: Tensor, if_true: Side, if_false: Side, forked: bool = Fals
 def _attempt(side: Side) -> Traced | Error:
     try:
         return trace_inner(side, flatten(())[1], [])
-    except (ShapeError, AxisError, OutOfRangeError) as error:
+    except (ArgumentError, AxisError, OutOfRangeError, ShapeError) as error:
         return error
 
 

@@ -82,12 +82,12 @@ def _check_opset(op_type: str, opset: int) -> None:
     if opset > defs.onnx_opset_version():
         raise UnsupportedError(f"opset {opset} is newer than the installed onnx package; upgrade that")
     # An op that did not change on the way to the oldest opset is as good in an older one.
-    if opset < OLDEST_OPSET and defs.has(op_type, OLDEST_OPSET):
-        if defs.get_schema(op_type, OLDEST_OPSET).since_version > opset:
-            raise UnsupportedError(
-                f"{op_type} of opset {opset} is older than opset {OLDEST_OPSET}; upgrade the model with "
-                "onnx.version_converter"
-            )
+    too_old = opset < OLDEST_OPSET and defs.has(op_type, OLDEST_OPSET)
+    if too_old and defs.get_schema(op_type, OLDEST_OPSET).since_version > opset:
+        raise UnsupportedError(
+            f"{op_type} of opset {opset} is older than opset {OLDEST_OPSET}; upgrade the model with "
+            "onnx.version_converter"
+        )
 
 
 def _graph(model: Model, shapes: Mapping[str, Sequence[int]], values: Mapping[str, np.ndarray]) -> Graph:

@@ -9,5 +9,9 @@ MAX_NESTING = 24
 """Of branches, loops and function calls together."""
 MAX_NODES = 1_000_000
 """After functions are inlined and loops unrolled."""
+MAX_FORKS = 16
+"""Of branches whose sides differ in rank, each of which doubles the rest of its graph."""
+MAX_EVALUATED_ELEMENTS = 1 << 22
+"""Of a constant that is computed while loading, to learn a shape or an axis."""
 MAX_PIECES = 1 << 14
 """Of a sequence, a split, or a list of sizes."""

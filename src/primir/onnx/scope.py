@@ -10,13 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from primir.errors import Error, FormatError, UnsupportedError
+from primir.errors import ArgumentError, Error, FormatError, UnsupportedError
 from primir.ir import Origin, guard
 from primir.onnx.branches import RanksDiffer, branch
-from primir.onnx.limits import MAX_NESTING, MAX_NODES
+from primir.onnx.limits import MAX_FORKS, MAX_NESTING, MAX_NODES
 from primir.onnx.model import Attribute, Body, Function, Model, Node
 from primir.onnx.registry import Narrow, converter_for, stored
 from primir.onnx.standard import standard_function
+from primir.onnx.static import not_static
 from primir.onnx.tensors import check_shape
 from primir.ops import Tensor
 
@@ -53,11 +54,13 @@ class Scope:
     """Inside the standard's function bodies, whose nodes mean nothing to the user."""
     depth: int = 0
     emitted: Iterator[int] = field(default_factory=itertools.count)
+    forks: Iterator[int] = field(default_factory=itertools.count)
 
     def nested(self, **changes: Any) -> Scope:
         if self.depth >= MAX_NESTING:
             raise FormatError(f"branches, loops and functions are nested more than {MAX_NESTING} deep")
-        return replace(self, **{"values": self.values.new_child(), "depth": self.depth + 1} | changes)
+        changes.setdefault("values", self.values.new_child())
+        return replace(self, depth=self.depth + 1, **changes)
 
     def run(self, body: Body, inputs: Sequence[Any]) -> list[Any]:
         if len(inputs) > len(body.inputs):
@@ -75,10 +78,14 @@ class Scope:
             try:
                 self._emit(Call(body.nodes[position], self, decided if position == start else None))
             except RanksDiffer as fork:
+                if next(self.forks) >= MAX_FORKS:
+                    raise not_static(f"more than {MAX_FORKS} Ifs decide a rank", fork.predicate) from None
                 # No one type fits both results, so each branch takes the rest of the graph with it.
-                rests = (partial(self.nested()._run_from, body, position, taken) for taken in (True, False))
+                if_true, if_false = (
+                    partial(self.nested()._run_from, body, position, taken) for taken in (True, False)
+                )
                 with guard(origin=self._origin_of(body.nodes[position])):
-                    return branch(fork.predicate, *rests, forked=True)
+                    return branch(fork.predicate, if_true, if_false, forked=True)
         return [self._value(declared.name) for declared in body.outputs]
 
     def _value(self, name: str) -> Any:
@@ -111,7 +118,7 @@ class Scope:
             error.args = (str(error) if self.anonymous else f"{_describe(node)}: {error}",)
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise FormatError(f"{_describe(node)} has invalid inputs or attributes: {error}") from error
+            raise ArgumentError(f"{_describe(node)} has invalid inputs or attributes: {error}") from error
 
     def _convert(self, call: Call, inputs: list[Any]) -> Any:
         node = call.node

@@ -11,7 +11,7 @@ from primir.backends.reference import run_reference
 from primir.errors import UnsupportedError
 from primir.ir import Builder, Graph, Op, Value, current_builder, is_float
 from primir.ir.types import INT32, INT64
-from primir.onnx.limits import MAX_PIECES
+from primir.onnx.limits import MAX_EVALUATED_ELEMENTS, MAX_PIECES
 from primir.ops import Tensor
 from primir.ops.contents import MAX_ELEMENTS, contents
 from primir.ops.core.elementwise import maximum, minimum
@@ -136,6 +136,10 @@ def _outermost(value: Value) -> Value:
     return value
 
 
+def _is_large(value: Value) -> bool:
+    return evaluate(value.type.numel, {}) > MAX_EVALUATED_ELEMENTS
+
+
 def _evaluate(value: Value) -> np.ndarray | None:
     if (array := contents(value)) is not None:
         return None if array.dtype == object else array
@@ -150,7 +154,7 @@ def _evaluate(value: Value) -> np.ndarray | None:
                 return None
             captured[current] = array
         elif current.op not in ops:
-            if current.op.symbols:
+            if current.op.symbols or any(map(_is_large, current.op.results)):
                 return None
             ops[current.op] = None
             pending += current.op.operands

@@ -13,7 +13,7 @@ from primir.ir.types import DTYPES
 from primir.onnx.limits import MAX_ELEMENTS, MAX_RANK, MAX_SPARSE_ELEMENTS
 
 _LFS_POINTER = b"version https://git-lfs"
-_SUPPORTED = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()}
+_SUPPORTED: dict[int, np.dtype] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()}
 _BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 
 
@@ -46,6 +46,7 @@ def read_tensor(proto: TensorProto, folder: Path | None, raw: memoryview | None 
     """`raw` is the tensor's raw data, if that was split off. External data must lie inside `folder`."""
     what, shape = f"tensor {proto.name!r}", tuple(proto.dims)
     check_shape(shape, what)
+    data: np.ndarray | None
     try:
         dtype = helper.tensor_dtype_to_np_dtype(proto.data_type)
         bits = _BITS.get(type_name(proto.data_type).upper(), 8 * dtype.itemsize)

@@ -1,4 +1,4 @@
-"""A model that has no one program, because a rank or an axis depends on its inputs, gets one for each case."""
+"""A program for each case, for a model in which a rank or an axis depends on the inputs."""
 
 import threading
 from collections import OrderedDict

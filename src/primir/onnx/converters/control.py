@@ -71,7 +71,7 @@ def _(call: Call, limit: Any = None, condition: Any = None, *carry: Any, body: B
     going = scalar(True, BOOL)
 
     def step(index: Tensor, *state: Any) -> list[Any]:
-        """Whether to go on, the next state, and what is stacked. Without a condition, the body's is ignored."""
+        """Whether to go on, the next state, and what is stacked. A plain count ignores the first."""
         proceed, *results = call.run(body, index, going, *state)
         return [going if condition is None else pr.reshape(proceed, ()), *results]
 

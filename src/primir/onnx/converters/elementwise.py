@@ -14,8 +14,8 @@ from primir.ops import Tensor
 from primir.ops.promotion import cast
 
 _SAME_NAME = (
-    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log Log1p "
-    "Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh Where"
+    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log "
+    "Log1p Reciprocal Round Sign Sin Sinh Sqrt Tan Tanh Where"
 )
 _RENAMED = {
     "And": "bitwise_and",
@@ -95,5 +95,13 @@ converts("Gelu")(lambda x, *, approximate="none": nn.gelu(x, approximate=approxi
 converts("Elu")(lambda x, *, alpha=1.0: nn.elu(x, alpha))
 converts("Celu")(lambda x, *, alpha=1.0: nn.celu(x, alpha))
 converts("LeakyRelu")(lambda x, *, alpha=0.01: nn.leaky_relu(x, alpha))
+converts("PRelu")(lambda x, slope: pr.where(x > 0, x, x * slope))
+converts("ThresholdedRelu")(lambda x, *, alpha=1.0: pr.where(x > alpha, x, 0))
 converts("Swish")(lambda x, *, alpha=1.0: nn.silu(x) if alpha == 1 else NotImplemented)
 converts("Selu")(lambda x, *, alpha=1.6732631921768188, gamma=1.0507010221481323: gamma * nn.elu(x, alpha))
+
+
+@converts("HardSigmoid")
+def _(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    usual = math.isclose(alpha, 1 / 6, rel_tol=1e-7) and beta == 0.5
+    return nn.hardsigmoid(x) if usual else nn.hardtanh(x * alpha + beta, 0, 1)

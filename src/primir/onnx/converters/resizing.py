@@ -44,7 +44,7 @@ def _sized(lengths: list[Size], sizes: list[Size], policy: str) -> list[Target]:
     if pick is None:
         return list(map(Target, sizes))
     scale = reduce(pick, (cast(size, FLOAT64) / length for size, length in zip(sizes, lengths)))
-    return [Target(*sizes_of(cast(pr.floor(scale * length + 0.5), INT64)), scale) for length in lengths]
+    return [Target(sizes_of(cast(pr.floor(scale * length + 0.5), INT64))[0], scale) for length in lengths]
 
 
 def _is_given(x: Any) -> bool:
@@ -89,6 +89,7 @@ def resize(
         if mode == "nearest":
             x = read_nearest(x, positions, axis, nearest_mode)
         else:
+            radius: Size
             radius, widening = choose(FILTER_RADII, mode, "mode"), None
             if antialias:
                 widening = cast(size, FLOAT64) / length if scale is None else cast(scale, FLOAT64)

@@ -21,7 +21,12 @@ from primir.ops.promotion import broadcast_shape, cast
 from primir.ops.tensor import constant, filled, scalar
 from primir.shape import Size, ceil_div, max_size, min_size, normalize_axis, normalize_slice
 
-_CONSTANT_DTYPES = {"value_int": INT64, "value_ints": INT64, "value_float": FLOAT32, "value_floats": FLOAT32}
+_CONSTANT_DTYPES: dict[str, Any] = {
+    "value_int": INT64,
+    "value_ints": INT64,
+    "value_float": FLOAT32,
+    "value_floats": FLOAT32,
+}
 # Exporters write this bound, as well as the 64-bit one, for "to the end".
 _INT32_END = np.iinfo(np.int32).max
 
@@ -73,7 +78,7 @@ def _(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
         elif size == 0:
             sizes[axis] = x.sizes[axis]
     if computed := [size for size in sizes if isinstance(size, Tensor)]:
-        given = abs(math.prod(computed) * numel([size for size in sizes if not isinstance(size, Tensor)]))
+        given = pr.abs(math.prod(computed) * numel([size for size in sizes if not isinstance(size, Tensor)]))
         rest = internal.truncate_divide(x.type.numel, pr.maximum(given, 1))
         sizes = [size_of(pr.where(n == -1, rest, n)) if isinstance(n, Tensor) else n for n in sizes]
     return pr.reshape(x, sizes)
@@ -170,14 +175,20 @@ def _(
     axes = range(x.ndim) if axes is None else static(axes, "axes")
     widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        head, tail = max_size(-before, 0), max_size(-after, 0)
-        x = internal.slice_axis(x, axis, head, 1, x.sizes[axis] - head - tail)
-        widths[axis] = (before + head, after + tail)
+        widths[axis] = (before, after)
+    added = [(max_size(before, 0), max_size(after, 0)) for before, after in widths]
+
+    def trimmed(x: Tensor) -> Tensor:
+        for axis, (before, after) in enumerate(widths):
+            head, tail = max_size(-before, 0), max_size(-after, 0)
+            x = internal.slice_axis(x, axis, head, 1, x.sizes[axis] - head - tail)
+        return x
+
+    # A negative amount removes elements. Only a constant can stand in for more than there are.
     if mode != "constant":
-        return pr.pad(x, widths, mode=mode)
-    return pr.pad(
-        x, widths, constant_values=value if constant_value is None else pr.reshape(constant_value, ())
-    )
+        return pr.pad(trimmed(x), added, mode=mode)
+    fill = value if constant_value is None else pr.reshape(constant_value, ())
+    return trimmed(pr.pad(x, added, constant_values=fill))
 
 
 @converts("DepthToSpace")

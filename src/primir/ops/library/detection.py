@@ -65,7 +65,7 @@ def roi_align(
     aligned: bool,
     largest: bool,
 ) -> Tensor:
-    """Pools each region, a row of (x1, y1, x2, y2), to `bins`. With 0 `samples` a bin has about one per pixel."""
+    """Pools each region, a row of (x1, y1, x2, y2), to `bins`. 0 `samples` means about one per pixel."""
     point, valid, counts = [], [], []
     for axis, (count, length) in enumerate(zip(bins, x.sizes[2:])):
         start, extent = regions[:, 1 - axis], regions[:, 3 - axis] - regions[:, 1 - axis]

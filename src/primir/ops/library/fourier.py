@@ -21,11 +21,12 @@ def _(x: Tensor, *, length: Size, bins: Size, inverse: bool) -> Tensor:
     # Whole turns go while the phase is still an integer, so that long transforms stay accurate.
     phase = expand_dims(iota(x.sizes[-2]), 1) * iota(bins) % max_size(length, 1)
     angle = cast(phase, FLOAT64) * (2 * math.pi if inverse else -2 * math.pi) / length
-    cosine, sine = (cast(f(angle) / (length if inverse else 1), x.dtype) for f in (cos, sin))
+    cosine, sine = (cast(f(angle), x.dtype) for f in (cos, sin))
     real, imaginary = x[..., 0] @ cosine, x[..., 0] @ sine
     if x.sizes[-1] != 1:
         real, imaginary = real - x[..., 1] @ sine, imaginary + x[..., 1] @ cosine
-    return stack([real, imaginary], -1)
+    y = stack([real, imaginary], -1)
+    return y / length if inverse else y
 
 
 def real_signal(spectrum: Tensor, length: Size) -> Tensor:

@@ -122,7 +122,7 @@ def weighted_neighbours(
         indices = [source(index, length) for index, length in zip(wanted, x.sizes[2:], strict=True)]
         term = gather(pixels, broadcast_together([image, *indices]))
         if boundary == "zeros":
-            inside = reduce(Tensor.__and__, map(Tensor.__eq__, wanted, indices))
+            inside = reduce(Tensor.__and__, [a == b for a, b in zip(wanted, indices)])
             term = where(expand_dims(inside, -1), term, 0)
         terms.append(term * expand_dims(cast(math.prod(weights), x.dtype), -1))
     return terms

@@ -36,6 +36,8 @@ class _Trace:
     runner: Runner
     results: Tree
     captures: Captures
+    counted: int
+    """How many of the runner's compilations have their reason on record."""
 
 
 @dataclass(slots=True)
@@ -162,18 +164,18 @@ class Jitted:
                 break
         else:
             trace, reason = self._trace_for(call)
-            before = trace.runner.compilations
             outputs = trace.runner(call.arrays)
-            self._count(trace, before, reason)
+            self._count(trace, reason)
         if tree is not None and trace not in self._recent.setdefault(tree, []):
             self._recent[tree] = [trace, *self._recent[tree]]
         return trace.results.unflatten(outputs)
 
-    def _count(self, trace: _Trace, before: int, reason: str) -> None:
-        if trace.runner.compilations > before:
-            self.recompile_reasons.append(
-                reason if not before else "a size of 1 broadcasts against another size"
-            )
+    def _count(self, trace: _Trace, reason: str) -> None:
+        with self._lock:
+            while trace.counted < trace.runner.compilations:
+                variant = "a size of 1 broadcasts against another size"
+                self.recompile_reasons.append(variant if trace.counted else reason)
+                trace.counted += 1
 
     def _trace_for(self, call: _Call) -> tuple[_Trace, str]:
         with self._lock:
@@ -232,7 +234,7 @@ class Jitted:
             runner = stale.runner.with_weights(graph.weights)
         else:
             runner = self._runner(graph, call.weak, guards)
-        return _Trace(runner, results, Captures(self.function, *call.statics.values()))
+        return _Trace(runner, results, Captures(self.function, *call.statics.values()), runner.compilations)
 
     def _fix_sizes(
         self, graph: Graph, example: Example, family: _Family

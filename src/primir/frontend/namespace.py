@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from primir import errors
-from primir.frontend import control, custom_rules, derivatives, passes, vectorize
+from primir.frontend import control, custom_rules, derivatives, lowering, passes, vectorize
 from primir.frontend.files import load
 from primir.frontend.jit import jit
 from primir.frontend.program import Program, trace
@@ -31,7 +31,7 @@ def public_names() -> dict[str, Any]:
         **functions_of("pr"),
         **{
             name: getattr(m, name)
-            for m in (control, custom_rules, derivatives, passes, vectorize)
+            for m in (control, custom_rules, derivatives, lowering, passes, vectorize)
             for name in m.__all__
         },
         **{item.__name__: item for item in (Program, Tensor, TensorType, guard, jit, load, trace)},

@@ -9,7 +9,7 @@ from primir.transforms.decompose import decompose
 
 
 def to_kernels(graph: Graph, assumptions: Assumptions, target: Target) -> Graph:
-    if any(op.name == "kernel" for op in graph.ops):
+    if any(op.name == "kernel" for op in graph.walk()):
         return graph
     graph = decompose(graph)
     if assumptions.guards or any(op.name == "require" for op in graph.walk()):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
 from primir.backends.cpu.machine import Library, compile_object, host
-from primir.ir import Graph, Op, OpDef
+from primir.ir import Builder, Graph, Op, OpDef
 from primir.kernels.codegen import Generator
 from primir.kernels.indices import Sizes, Strided
 from primir.kernels.loop_ir import I64, POINTER, Function, Module, Reg
@@ -56,6 +56,18 @@ def compile_variant(graph: Graph, assumptions: Assumptions, guards: Sequence[Rel
     constants = [Constant(name, view and Strided(*view), width) for name, view, width in constants]
     code = Code(Library(object_code, EXPORTED, support().symbols), constants, failures, steps)
     return code if steps else _loaded.setdefault(key, code)
+
+
+def lower_variant(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    """The kernels for calls like one with these `sizes`, with a check of what they take for granted."""
+    assumptions = Assumptions(graph, sizes)
+    lowered = to_kernels(graph, assumptions, host().target)
+    with Builder() as builder:
+        for relation in assumptions.guards:
+            builder.require(
+                relation.substitute(assumptions.values), "the program was lowered for other sizes"
+            )
+    return replace(lowered, ops=[*builder.ops, *lowered.ops])
 
 
 def _is_built_in(op: OpDef) -> bool:

@@ -170,6 +170,10 @@ def _(x: np.ndarray, *, axis: int, size: int, step: int, dilation: int) -> np.nd
 
 @windows.transpose
 def _(ct: Tensor, x: Tensor, *, axis: int, size: int, step: int, dilation: int) -> Tensor:
+    if step == size and dilation == 1:
+        # Windows that tile the axis only need joining.
+        joined = reshape(ct, x.type.with_size(axis, ct.sizes[axis] * size).shape)
+        return pad_axis(joined, axis, 0, x.sizes[axis] - joined.sizes[axis])
     if size > _MAX_UNROLLED_WINDOW:
         index = expand_dims(iota(ct.sizes[axis]) * step, 1) + iota(size) * dilation
         index = broadcast_to(index, ct.sizes[: axis + 2])

@@ -33,7 +33,10 @@ windows:
   doc: Replaces `axis` by two, the positions of a sliding window and the elements in it.
   namespace: internal
   attrs: {axis: axis, size: int, step: [int, 1], dilation: [int, 1]}
-  samples: [{x: "n, 11", axis: 1, size: 3, step: 2, dilation: 2}, {x: "20, n", axis: 0, size: 18}]
+  samples:
+    - {x: "n, 11", axis: 1, size: 3, step: 2, dilation: 2}
+    - {x: "20, n", axis: 0, size: 18}
+    - {x: "n, m", axis: 1, size: 2, step: 2}
 
 sum_to:
   doc: Undoes a broadcast of equal rank by summing the axes whose target size turns out to be 1.

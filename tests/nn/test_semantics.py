@@ -91,6 +91,11 @@ def test_softmax_of_extreme_rows():
     np.testing.assert_allclose(logs, [[np.nan] * 2, [-INF, 0], [-np.log(2)] * 2, [-1000, 0]], rtol=1e-6)
 
 
+def test_a_near_certainty_keeps_its_tiny_loss():
+    logs, loss = pr.jit(lambda x: (nn.log_softmax(x), nn.cross_entropy(x, 0)))(np.float32([0, -18, -18]))
+    np.testing.assert_allclose([-logs[0], loss], 2 * np.exp(-18), rtol=1e-6)
+
+
 def test_an_empty_axis_gives_an_empty_softmax_but_has_no_maximum():
     def functions(x):
         attended = nn.scaled_dot_product_attention(np.ones((3, 2), np.float32), x.T, x.T)
@@ -175,6 +180,26 @@ def test_a_gradient_costs_what_a_derivation_by_hand_does(function, budget):
     costly = {"exp", "erf", "log", "sqrt", "divide", "multiply", "sum", "scatter"}
     ops = pr.simplify(pr.decompose(program)).graph.ops
     assert Counter(op.name for op in ops if op.name in costly and op.operands[0].shape == (8, 64)) == budget
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, labels: nn.softmax(x),
+        lambda x, labels: nn.log_softmax(x),
+        lambda x, labels: nn.layer_norm(x, 64, SCALE, SCALE),
+        lambda x, labels: nn.rms_norm(x, 64, SCALE),
+        lambda x, labels: nn.cross_entropy(x, labels, reduction="none"),
+    ],
+)
+def test_a_row_function_and_its_gradient_are_one_kernel_each(function):
+    def gradient(x, labels):
+        y, pull = pr.vjp(lambda x: function(x, labels), x)
+        return pull(x if y.ndim == 2 else x[:, 0])
+
+    for traced in (function, gradient):
+        lowered = pr.lower(pr.trace(traced, pr.TensorType("n, 64"), pr.TensorType("n", "int64")))
+        assert sum("kernel_name" in op.attrs for op in lowered.ops) == 1
 
 
 def test_dropout_keeps_its_mask_under_recompute():

@@ -54,10 +54,13 @@ def _(index: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
     return where(expand_dims(index == row, -1), stop_gradient(rows), rows)
 
 
-def class_mask(index: Tensor, count: Size, axis: int) -> Tensor:
-    """True at `index` along a new axis of `count` classes. The look-up is there to check the index."""
-    checked = gather(iota(count), [_without_wraparound(index, count)])
-    return expand_dims(checked, axis) == expand_dims(iota(count), range(1, index.ndim + 1 - axis))
+def class_mask(labels: Tensor, count: Size, axis: int, ignored: Tensor | None = None) -> Tensor:
+    """True at each label along a new axis of `count` classes. A label that is not `ignored` is checked."""
+    index = _without_wraparound(labels if ignored is None else where(ignored, 0, labels), count)
+    # Each label looks itself up among `count` copies: a range check that needs no table in memory.
+    copies = broadcast_to(expand_dims(labels, -1), (*labels.sizes, count))
+    checked = gather(copies, [index], labels.ndim)
+    return expand_dims(checked, axis) == expand_dims(iota(count), range(1, labels.ndim + 1 - axis))
 
 
 @public("nn")

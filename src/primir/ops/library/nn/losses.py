@@ -45,10 +45,11 @@ class _Classes:
     def pick(self, scores: Tensor, target: Tensor, ignored: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's score for its target, and its share of the loss."""
         require_shape("target", target.sizes, self.rows)
-        index = where(ignored, 0, target)
         # A gather from the scores would have a scatter for its gradient, and that does not fuse.
-        hit = class_mask(index, self.count, self.axis)
-        share = cast(1, self.dtype) if self.weight is None else gather(self.weight, [index])
+        hit = class_mask(target, self.count, self.axis, ignored)
+        share = (
+            cast(1, self.dtype) if self.weight is None else gather(self.weight, [where(ignored, 0, target)])
+        )
         return sum(where(hit, scores, 0), self.axis), where(ignored, 0, share)
 
 
@@ -71,6 +72,7 @@ def _(
 ) -> Tensor:
     check_fraction("label_smoothing", label_smoothing)
     classes = _Classes(x, weight)
+    # With the logarithm kept per row, the gradient needs no second exponential.
     shifted, log_total = log_softmax_terms(x, classes.axis)
 
     def smoothed(losses: Tensor) -> Tensor:

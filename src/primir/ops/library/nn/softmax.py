@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from primir.ops.core.elementwise import astype, exp, log, stop_gradient, where
+from primir.ops.core.elementwise import astype, exp, log1p, stop_gradient, where
 from primir.ops.core.reduction import max, sum
 from primir.ops.operator import Operator, declare
+from primir.ops.promotion import cast
 from primir.ops.tensor import Tensor
 
 ops = declare(__file__, "nn")
@@ -20,7 +21,20 @@ def _peak(x: Tensor, axis: int) -> Tensor:
 def log_softmax_terms(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """A term per element and a term per row, whose difference is `log_softmax`."""
     shifted = x - _peak(x, axis)
-    return shifted, log(sum(exp(shifted), axis, keepdims=True))
+    return shifted, ops.log_partition(shifted, axis)
+
+
+@ops.log_partition.decomposition
+def _(x: Tensor, *, axis: int) -> Tensor:
+    # A peak's 1 stays out of the sum, where it would swallow the terms that a near certainty differs by.
+    peaks = where(x == 0, cast(1, x.dtype), 0)
+    others = sum(exp(x) - peaks, axis, keepdims=True)
+    return log1p(others + (sum(peaks, axis, keepdims=True) - 1))
+
+
+@ops.log_partition.jvp
+def _(dx: Tensor, x: Tensor, y: Tensor, *, axis: int) -> Tensor:
+    return sum(dx * exp(x), axis, keepdims=True) / sum(exp(x), axis, keepdims=True)
 
 
 @softmax.decomposition

@@ -2,7 +2,7 @@
 
 Forces are the energy's gradient, so training takes a second derivative. Each batch has its own number of
 atoms and of edges, and nothing is padded.
-The relative error on unseen forces ends below 2e-2, or 5e-2 with --quick.
+The relative error on unseen forces ends below 1e-2, or 5e-2 with --quick.
 """
 
 import numpy as np

@@ -88,7 +88,8 @@ def main(argv=None):
 
     figure, *panels = loss_figure(losses, panels=2)
     for axes, title, values in zip(panels, ["solution", "error"], [found, found - exact(GRID)]):
-        figure.colorbar(axes.imshow(values, origin="lower", extent=(0, 1, 0, 1), cmap="RdBu_r"))
+        peak = abs(values).max()
+        figure.colorbar(axes.pcolormesh(*GRID.T, values.T, cmap="RdBu_r", vmin=-peak, vmax=peak))
         axes.set_title(title)
     return finish(figure, args.plot, "relative error", relative_error(found, exact(GRID)), step)
 

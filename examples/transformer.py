@@ -80,8 +80,9 @@ def main(argv=None):
     batches = (random_batch(rng, 200, length) for length in LENGTHS)
     errors = [np.mean(predict(params, tokens).argmax(-1) != answers) for tokens, answers in batches]
     figure, axes = loss_figure(losses)
-    axes.bar(LENGTHS, errors)
-    axes.set(xlabel="numbers to sort", ylabel="share of wrong tokens")
+    tokens, _ = random_batch(rng, 1, max(LENGTHS))
+    figure.colorbar(axes.imshow(nn.softmax(predict(params, tokens))[0].T, origin="lower", aspect="auto"))
+    axes.set(title=f"probabilities after {tokens[0, : max(LENGTHS)]}", xlabel="position", ylabel="number")
     return finish(figure, args.plot, "share of wrong tokens", np.mean(errors), step)
 
 

@@ -27,7 +27,7 @@ def test_quick_run(example, tmp_path, name, bound):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
-def test_an_interrupted_pinn_resumes_to_the_same_result(example, tmp_path, monkeypatch):
+def test_an_interrupted_pinn_resumes_to_the_same_result(example, tmp_path, monkeypatch, capsys):
     def interrupted(steps, losses):
         yield from steps[: len(steps) * 2 // 3]
         raise InterruptedError
@@ -37,8 +37,9 @@ def test_an_interrupted_pinn_resumes_to_the_same_result(example, tmp_path, monke
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(pinn, "progress", interrupted)
         pinn.main(saving)
-    assert pinn.pr.tree.load(saving[-1])[1]["step"] > 0
-    assert pinn.main(saving) == pinn.main(quick)
+    resumed, reports = pinn.main(saving), capsys.readouterr().err.splitlines()
+    assert resumed == pinn.main(quick)
+    assert 0 < len(reports) < len(capsys.readouterr().err.splitlines())
 
 
 def test_the_demo_needs_only_the_core_dependencies():

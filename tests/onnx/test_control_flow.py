@@ -28,7 +28,8 @@ def test_a_constant_condition_is_folded():
 
 def test_branches_may_differ_in_size_even_by_data():
     positive = "z = Constant<value_float=0.0>() p = Greater(x, z) r = Compress(x, p)"
-    text = f"(float[n] x, bool c) => (float[] y) {{ t = {branching(positive, 'r = Concat<axis=0>(x, x)')} y = Exp(t) }}"
+    sides = branching(positive, "r = Concat<axis=0>(x, x)")
+    text = f"(float[n] x, bool c) => (float[] y) {{ t = {sides} y = Exp(t) }}"
     loaded = assert_matches(model(text), [floats(9), True], [floats(4), False], [-np.ones(2, "f"), True])
     assert loaded.compilations == 1
 
@@ -65,7 +66,8 @@ def test_a_branch_need_be_valid_only_when_taken():
 
 
 def loop(body, arguments):
-    return f"Loop<body = b (int64 i, bool go, float[] h) => (bool more, float[] next, float[] row) {{ {body} }}>({arguments})"
+    return f"""Loop<body = b (int64 i, bool go, float[] h) => (bool more, float[] next, float[] row) {{
+        {body} }}>({arguments})"""
 
 
 def test_a_counted_loop_is_a_scan_and_differentiates():
@@ -80,7 +82,8 @@ def test_a_counted_loop_is_a_scan_and_differentiates():
 
 def test_a_loop_that_stops_by_itself_stacks_what_it_ran():
     body = "next = Add(h, h) more = Less(next, bound) row = Neg(h)"
-    text = f"(int64 most, bool c, float x, float bound) => (float y, float[] rows) {{ y, rows = {loop(body, 'most, c, x')} }}"
+    text = f"""(int64 most, bool c, float x, float bound) => (float y, float[] rows) {{
+        y, rows = {loop(body, "most, c, x")} }}"""
     x = np.float32(1)
     loaded = assert_matches(model(text), [2**63 - 1, True, x, x * 40], [3, True, x, x * 40], [3, True, x, x])
     last, rows = loaded(3, False, x, x * 40)
@@ -88,21 +91,24 @@ def test_a_loop_that_stops_by_itself_stacks_what_it_ran():
 
 
 def test_a_step_may_compute_its_sizes():
-    body = "more = Identity(go) a = Unsqueeze(i, first) b = Add(a, width) row = Slice(x, a, b) next = Identity(h)"
-    text = f"(float[n] x, int64 count, int64[1] width) => (float[] y, float[] rows) {CONSTANTS} {{ y, rows = {loop(body, 'count, yes, x')} }}"
+    body = """more = Identity(go) next = Identity(h)
+        a = Unsqueeze(i, first) b = Add(a, width) row = Slice(x, a, b)"""
+    text = f"""(float[n] x, int64 count, int64[1] width) => (float[] y, float[] rows) {CONSTANTS} {{
+        y, rows = {loop(body, "count, yes, x")} }}"""
     assert_matches(model(text), [floats(7), 4, [3]], [floats(5), 2, [1]])
 
 
 def test_a_loop_that_grows_its_state_is_unrolled():
     body = "more = Identity(go) next = Concat<axis=0>(h, h) row = ReduceSum<keepdims=0>(h)"
-    text = f"(float[2] x) => (float[] y, float[] rows) <int64 count = {{3}}, bool yes = {{1}}> {{ y, rows = {loop(body, 'count, yes, x')} }}"
+    text = f"""(float[2] x) => (float[] y, float[] rows) <int64 count = {{3}}, bool yes = {{1}}> {{
+        y, rows = {loop(body, "count, yes, x")} }}"""
     assert assert_matches(model(text), [floats(2)]).outputs[0].shape == (16,)
 
 
 def test_scan_along_any_axis_in_either_direction():
     text = """(float[3] start, float[3, n] x) => (float[3] y, float[3, n] rows) {
-        y, rows = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[-1],
-            body = b (float[3] h, float[3] v) => (float[3] next, float[3] row) {
+        y, rows = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
+            scan_output_axes=[-1], body = b (float[3] h, float[3] v) => (float[3] next, float[3] row) {
                 t = Add(h, v) next = Tanh(t) row = Mul(next, w) }>(start, x) }"""
     assert_matches(model(text, w=floats(3, seed=1)), [floats(3), floats(3, 6)], [floats(3), floats(3, 1)])
 

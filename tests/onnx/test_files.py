@@ -159,7 +159,8 @@ def test_damage_never_escapes_as_another_exception():
 
 
 def test_unsupported_ops_are_listed_all_at_once():
-    text = """(float[2] x, bool c) => (float[2] y) { a = local.Fancy(x) b = local.Fancy(a) d = StringConcat(a, b)
+    text = """(float[2] x, bool c) => (float[2] y) {
+        a = local.Fancy(x) b = local.Fancy(a) d = StringConcat(a, b)
         y = If<then_branch = t () => (float[2] r) { r = local.Hidden(b) },
                else_branch = e () => (float[2] r) { r = Neg(b) }>(c) }"""
     with pytest.raises(pr.UnsupportedError, match=r"StringConcat \(1.*local.Fancy \(2.*local.Hidden \(1"):
@@ -226,6 +227,17 @@ def test_a_run_time_error_names_the_node():
     loaded = program("(float[n] x, int64[k] i) => (float[k] y) { [lookup] y = Gather(x, i) }")
     with pytest.raises(IndexError, match="lookup"):
         loaded(floats(3), np.array([0, 3]))
+
+
+def test_names_stay_text_in_native_code():
+    name = 'a"\\00\n}; %s @main 名'
+    proto = model("(float[n] x, int64[k] i) => (float[k] y) { y = Gather(x, i) }")
+    proto.graph.node[0].name = proto.graph.node[0].input[0] = proto.graph.input[0].name = name
+    loaded = load(proto.SerializeToString())
+    assert loaded(i=np.array([1]), **{name: np.array([3, 4], "f")}) == 4
+    with pytest.raises(IndexError) as raised:
+        loaded(floats(3), np.array([3]))
+    assert name in str(raised.value)
 
 
 def test_four_bit_weights():

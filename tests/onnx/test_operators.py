@@ -30,7 +30,8 @@ def test_pools():
     text = on_images(
         'MaxPool<kernel_shape=[3, 2], strides=[2, 2], auto_pad="SAME_UPPER">(x)',
         "MaxPool<kernel_shape=[3, 3], strides=[2, 3], pads=[0, 1, 2, 0], ceil_mode=1>(x)",
-        "AveragePool<kernel_shape=[3, 3], strides=[2, 2], pads=[2, 0, 1, 1], count_include_pad=1, ceil_mode=1>(x)",
+        "AveragePool<kernel_shape=[3, 3], strides=[2, 2], pads=[2, 0, 1, 1], "
+        "count_include_pad=1, ceil_mode=1>(x)",
         'AveragePool<kernel_shape=[2, 3], strides=[2, 2], auto_pad="SAME_LOWER">(x)',
     )
     assert_matches(model(text, 19), *IMAGES)
@@ -42,7 +43,8 @@ def test_resizing():
         'Resize<mode="linear">(x, , uneven)',
         'Resize<mode="cubic", coordinate_transformation_mode="pytorch_half_pixel">(x, , uneven)',
         'Resize<mode="linear", antialias=1, axes=[2, 3]>(x, , , sizes)',
-        constants="float[4] double = {1, 1, 2, 2}, float[4] uneven = {1, 1, 0.75, 1.5}, int64[2] sizes = {4, 5}",
+        constants="float[4] double = {1, 1, 2, 2}, float[4] uneven = {1, 1, 0.75, 1.5}, "
+        "int64[2] sizes = {4, 5}",
     )
     assert "interpolate" in {op.name for op in assert_matches(model(text), *IMAGES).ops}
 
@@ -63,11 +65,20 @@ def test_opset_7():
 
 
 def test_shape_chains_fold_even_through_int32():
-    text = """(float[n, m, 6] x) => (float[] y) <int32[2] tail = {-1, 3}, int64[1] a = {0}, int64[1] b = {1}> {
+    text = """(float[n, m, 6] x) => (float[] y)
+        <int32[2] tail = {-1, 3}, int64[1] a = {0}, int64[1] b = {1}> {
         s = Shape(x) narrow = Cast<to=6>(s) head = Slice(narrow, a, b) joined = Concat<axis=0>(head, tail)
         wide = Cast<to=7>(joined) y = Reshape(x, wide) }"""
     loaded = assert_matches(model(text), [floats(2, 5, 6)])
     assert str(loaded.outputs[0].shape) == "(n, 2*m, 3)"
+
+
+def test_padding_to_a_multiple_stays_an_expression():
+    text = """(float[n] x) => (float[] y) <int64[1] four = {4}, int64[1] zero = {0}> {
+        s = Shape(x) negated = Neg(s) extra = Mod(negated, four) pads = Concat<axis=0>(zero, extra)
+        y = Pad(x, pads) }"""
+    loaded = assert_matches(model(text), [floats(5)], [floats(8)])
+    assert "bind_size" not in {op.name for op in loaded.ops}
 
 
 def test_sizes_that_come_as_data():
@@ -92,7 +103,7 @@ def test_a_cache_that_starts_empty():
         (
             "RNN",
             1,
-            'activations=["LeakyRelu", "HardSigmoid"], activation_alpha=[0.1, 0.3], activation_beta=[0.4]',
+            'activations=["LeakyRelu", "HardSigmoid"], activation_alpha=[0.1, 0.3],activation_beta=[0.4]',
         ),
         ("GRU", 3, "linear_before_reset=1"),
         ("GRU", 3, "clip=0.7"),
@@ -101,7 +112,8 @@ def test_a_cache_that_starts_empty():
 )
 def test_recurrent_layers_with_lengths(kind, gates, attributes):
     text = f"""(float[t, n, 3] x, int32[n] lengths, float[2, n, 5] start) => (float[] y, float[] last) {{
-        y, last = {kind}<hidden_size=5, direction="bidirectional", {attributes}>(x, w, r, b, lengths, start) }}"""
+        y, last = {kind}<hidden_size=5, direction="bidirectional", {attributes}>(
+            x, w, r, b, lengths, start) }}"""
     weights = {"w": floats(2, 5 * gates, 3), "r": floats(2, 5 * gates, 5) / 2, "b": floats(2, 10 * gates)}
     calls = ([floats(4, len(n), 3), np.array(n, np.int32), floats(2, len(n), 5)] for n in ([4, 1, 3], [2, 4]))
     assert_matches(model(text, **weights), *calls)
@@ -148,7 +160,8 @@ def test_integer_division_truncates_and_is_checked():
 
 def test_random_ops_have_their_distribution():
     text = """(float[n] x) => (float[n] a, float[n] b, float[n] c) <float ratio = {0.25}, bool on = {1}> {
-        a = RandomNormalLike<mean=3.0, scale=2.0>(x) b = RandomUniformLike<low=1.0, high=2.0>(x) c = Dropout(x, ratio, on) }"""
+        a = RandomNormalLike<mean=3.0, scale=2.0>(x) b = RandomUniformLike<low=1.0, high=2.0>(x)
+        c = Dropout(x, ratio, on) }"""
     normal, uniform, dropped = program(text)(np.ones(40000, "f"))
     found = [normal.mean(), normal.std(), uniform.min(), uniform.max(), dropped.mean(), (dropped == 0).mean()]
     np.testing.assert_allclose(found, [3, 2, 1, 2, 1, 0.25], atol=0.04)

@@ -65,6 +65,13 @@ def test_an_input_of_unknown_rank():
         assert_same(session.run(None, {"x": x}), [-x])
 
 
+def test_a_size_that_sets_a_rank():
+    session = ort.InferenceSession(model("(float[2, 3] x, int64[k] i) => (float[] y) { y = GatherND(x, i) }"))
+    x = floats(2, 3)
+    for index in [(1,), (1, 2)]:
+        assert_same(session.run(None, {"x": x, "i": np.array(index)}), [x[index]])
+
+
 def test_the_backend_runs_models_and_nodes():
     x = floats(2, 3)
     assert pr.onnx.backend.supports_device("CPU") and not pr.onnx.backend.supports_device("CUDA")

@@ -33,7 +33,8 @@ class Subject:
             if self.shapes.setdefault(name, array.shape) != array.shape:
                 raise ShapeError(f"input {name!r} has the shape {array.shape}, not {self.shapes[name]}")
         with working(f"loading {model}"):
-            program = Program(self._load(model).graph, backend)
+            program = self._load(model)
+            program = program if backend == program.backend else Program(program.graph, backend)
             self.program = gradients(program, wrt=list(grad)) if grad else program
         self._sizes = _sizes(self.program.inputs, self.shapes)
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from primir.errors import ArgumentError, Error, FormatError, UnsupportedError
+from primir.errors import ArgumentError, Error, FormatError, TraceError, UnsupportedError
 from primir.ir import Origin, guard
 from primir.onnx.branches import RanksDiffer, branch
 from primir.onnx.limits import MAX_FORKS, MAX_NESTING, MAX_NODES
 from primir.onnx.model import Attribute, Body, Function, Model, Node
 from primir.onnx.registry import Narrow, converter_for, stored
 from primir.onnx.standard import standard_function
-from primir.onnx.static import not_static
+from primir.onnx.static import NotStatic, not_static
 from primir.onnx.tensors import check_shape
 from primir.ops import Tensor
 
@@ -114,6 +114,9 @@ class Scope:
                 if isinstance(y, Tensor):
                     check_shape([size if isinstance(size, int) else 1 for size in y.sizes], "its result")
                 self.values[name] = Tensor(y.value) if isinstance(y, Tensor) else y
+        except TraceError:
+            problem = "it needs one of its inputs' sizes as a number; fix the shapes of the model's inputs"
+            raise NotStatic(f"{_describe(node)}: {problem}", shapes=True) from None
         except Error as error:
             error.args = (str(error) if self.anonymous else f"{_describe(node)}: {error}",)
             raise

@@ -93,21 +93,21 @@ def _element(x: Tensor, position: int) -> Tensor:
     return item if is_float(x.dtype) else cast(item, INT64)
 
 
-def _partly(value: Value) -> list[Any]:
+def _partly(value: Value, depth: int = 10) -> list[Any]:
     """The elements that are known, and None for the others: a list of sizes often mixes the two."""
     value = _outermost(value)
     if (array := contents(value)) is not None:
         return [None if isinstance(x, Expr) and is_float(value.dtype) else x for x in array.ravel().tolist()]
     op = value.op
-    if op and all(map(_is_short_list, (value, *op.operands))):
+    if op and depth and all(map(_is_short_list, (value, *op.operands))):
         if op.name in ("reshape", "concat") or (
             op.name == "astype" and all(map(_holds_sizes, (value, *op.operands)))
         ):
-            return [item for operand in op.operands for item in _partly(operand)]
+            return [item for operand in op.operands for item in _partly(operand, depth - 1)]
         if op.name == "slice_axis" and isinstance(start := op.attrs["start"], int):
-            return _partly(op.operands[0])[start :: op.attrs["step"]][: op.attrs["size"]]
+            return _partly(op.operands[0], depth - 1)[start :: op.attrs["step"]][: op.attrs["size"]]
         if op.name == "gather" and (indices := _evaluate(op.operands[1])) is not None:
-            source = _partly(op.operands[0])
+            source = _partly(op.operands[0], depth - 1)
             return [source[index] if -len(source) <= index < len(source) else None for index in indices.flat]
     array = _evaluate(value)
     return [None] * evaluate(value.type.numel, {}) if array is None else array.ravel().tolist()

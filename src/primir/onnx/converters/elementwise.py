@@ -4,14 +4,19 @@ import math
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto
 
 from primir.ir import is_float
+from primir.ir.types import INT64
 from primir.onnx.registry import Narrow, choose, converts, internal, nn, pr
 from primir.onnx.scope import Call
+from primir.onnx.static import known
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
+from primir.ops.contents import contents
 from primir.ops.promotion import cast
+from primir.ops.tensor import constant
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log "
@@ -52,12 +57,21 @@ converts("BitCast")(lambda x, *, to: internal.bitcast(x, dtype_of(to)))
 
 @converts("Pow")
 def _(x: Tensor, y: Tensor) -> Tensor:
+    # As a scalar, a fixed exponent becomes a few products.
+    if y.type.numel == 1 and 0 < y.ndim <= x.ndim and (exponent := known(y)) is not None:
+        y = constant(exponent.reshape(()))
     return x ** cast(y, x.dtype) if is_float(x.dtype) else cast(x**y, x.dtype)
 
 
 @converts("Mod")
 def _(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return pr.fmod(a, b) if fmod else pr.remainder(a, b)
+    # The composite does not fold, and a remainder of sizes often decides a padding.
+    sizes, divisors = contents(a.value), contents(b.value)
+    if fmod or a.dtype != INT64 or sizes is None or divisors is None:
+        return pr.fmod(a, b) if fmod else pr.remainder(a, b)
+    if divisors.dtype == object or not divisors.all():
+        return pr.remainder(a, b)
+    return constant(np.array(sizes.astype(object) % divisors.astype(object), object), INT64)
 
 
 @converts("BitShift")

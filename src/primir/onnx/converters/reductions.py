@@ -8,7 +8,7 @@ import numpy as np
 
 from primir.ir import is_float, is_integer
 from primir.ir.types import BOOL
-from primir.onnx.registry import converts, internal, pr
+from primir.onnx.registry import converts, internal, linalg, pr
 from primir.onnx.scope import Call
 from primir.onnx.static import sizes_of, static, static_scalar
 from primir.ops import Tensor
@@ -55,7 +55,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceLogSum": lambda x, **over: pr.log(pr.sum(x, **over)),
     "ReduceSumSquare": lambda x, **over: pr.sum(pr.square(x), **over),
     "ReduceL1": lambda x, **over: pr.sum(abs(x), **over),
-    "ReduceL2": lambda x, **over: pr.sqrt(pr.sum(pr.square(x), **over)),
+    "ReduceL2": linalg.vector_norm,
 }
 
 

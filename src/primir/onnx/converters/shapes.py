@@ -36,7 +36,8 @@ def _(call: Call, **attributes: Any) -> Tensor:
     ((kind, value),) = attributes.items()
     array = np.asarray(value, _CONSTANT_DTYPES.get(kind))
     array.flags.writeable = False
-    return stored(array, call.node.outputs[0])
+    # What the standard's own bodies hold is not the model's to train.
+    return constant(array) if call.scope.anonymous else stored(array, call.node.outputs[0])
 
 
 @converts("ConstantOfShape")

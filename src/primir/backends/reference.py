@@ -6,9 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from primir.backends.calling import call_kernel
+from primir.backends.registry import kernel_for
 from primir.errors import Error, ShapeError, UnsupportedError
 from primir.ir import Graph, Op, Value
 from primir.ops.expansion import as_list, expansion
+from primir.ops.opaque import is_opaque
 from primir.shape import Expr, evaluate
 
 Arrays = list[np.ndarray]
@@ -46,6 +49,8 @@ class _Interpreter:
     def op(self, op: Op, operands: Arrays) -> Arrays:
         if op.regions or op.name == "bind_size":
             return getattr(self, op.name, self.call)(op, operands)
+        if is_opaque(op.definition):
+            return call_kernel(kernel_for(op), op, operands, self.sizes)
         rules = op.definition.rules
         try:
             if "reference" in rules:
@@ -67,6 +72,26 @@ class _Interpreter:
 
     def call(self, op: Op, operands: Arrays) -> Arrays:
         return self.run(op.regions[0], operands)
+
+    def tile(self, op: Op, operands: Arrays) -> Arrays:
+        """All sums go to the first chunk."""
+        step = evaluate(op.attrs["step"], self.sizes)
+        extent, cuts = evaluate(op.attrs["extent"], self.sizes), op.attrs.substitute(self.sizes)["cuts"]
+        results = [np.zeros([evaluate(n, self.sizes) for n in y.shape], y.dtype) for y in op.results]
+        for start in range(0, extent, step):
+            self.sizes[str(op.attrs["binds"])] = min(step, extent - start)
+            parts = [
+                x
+                if cut is None
+                else x[(*[slice(None)] * cut[0], slice(start * cut[1], (start + step) * cut[1]))]
+                for x, cut in zip(operands + results, cuts)
+            ]
+            inputs, outputs = parts[: len(operands)], parts[len(operands) :]
+            totals = [y[0, ...] for y, cut in zip(outputs, cuts[len(operands) :]) if cut is None]
+            outputs[len(outputs) - len(totals) :] = totals
+            for output, y in zip(outputs, self.run(op.regions[0], inputs + totals), strict=True):
+                output[...] = y
+        return results
 
     def cond(self, op: Op, operands: Arrays) -> Arrays:
         return self.run(op.regions[0 if operands[0] else 1], operands[1:])

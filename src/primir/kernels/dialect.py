@@ -8,7 +8,7 @@ from primir.ir.definition import find_definition
 from primir.ir.types import DTYPES
 from primir.kernels.indices import Strided
 from primir.ops.operator import declare
-from primir.shape import Shape
+from primir.shape import Size
 
 ops = declare(__file__, "internal")
 kernel, copy, tile = ops.kernel, ops.copy, ops.tile
@@ -29,10 +29,12 @@ kernel.shape(lambda body, operands, **attrs: body.output_types)
 
 @tile.shape
 def _(
-    body: Graph, operands: list[TensorType], *, extents: Shape, counts: Shape, **attrs: Any
+    body: Graph, operands: list[TensorType], *, extent: Size, chunks: Size, cuts: Any, **attrs: Any
 ) -> list[TensorType]:
-    whole = {str(count): extent for count, extent in zip(counts, extents)}
-    return [type.substitute(whole) for type in body.output_types]
+    return [
+        type.with_shape((chunks, *type.shape)) if cut is None else type.with_size(cut[0], extent * cut[1])
+        for type, cut in zip(body.output_types, cuts[len(operands) :], strict=True)
+    ]
 
 
 def _verify_kernel(op: Op) -> None:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 from primir.ir import Graph, Op, Value
 from primir.kernels.indices import Fold, View, keeps_order, spread_by, view_of
-from primir.shape import Size
+from primir.shape import Size, estimate
 
 # Past these, a kernel spills registers and is slow to compile.
 _MAX_OPS = 160
@@ -74,7 +75,32 @@ def fold_of(op: Op) -> Fold:
 
 def group_ops(graph: Graph) -> list[Group]:
     """The groups in the order in which they run, each with its ops last to first."""
-    return _Fusion(graph).run()
+    return _hoist_shrinking(_Fusion(graph).run())
+
+
+def _hoist_shrinking(groups: list[Group]) -> list[Group]:
+    """A kernel that gives less than it reads, such as a weight's update, runs as soon as it can.
+
+    What it reads is then still in cache, and its memory is free sooner.
+    """
+    made: dict[Value, int] = {}
+    after: dict[Group, int] = {}
+    barrier = 0
+    for position, group in enumerate(groups):
+        largest = max(
+            (estimate(v.type.nbytes) for v in group.sources if v.op and v.op.name != "weight"), default=0
+        )
+        gives = (
+            group.fold.rows
+            if group.fold and group.ops[0].results[0].type.numel == group.fold.rows
+            else group.elements
+        )
+        shrinks = group.kind in ("loop", "matmul") and estimate(gives) * 16 < largest
+        after[group] = max(barrier, *(made.get(value, 0) for value in group.sources)) if shrinks else position
+        made.update({value: after[group] for op in group.ops for value in op.results})
+        if group.ops[0].has("sizing") or group.ops[0].has("ordered"):
+            barrier = position
+    return sorted(groups, key=after.__getitem__)
 
 
 class _Fusion:
@@ -106,7 +132,7 @@ class _Fusion:
             group = self._join(op) or self._start(op, position)
             group.ops.append(op)
             group.sources.difference_update(op.results)
-            group.sources.update(view_of(value).source for value in op.operands)
+            group.sources.update(filterfalse(is_repeatable, (view_of(value).source for value in op.operands)))
             self.groups[op] = group
             for use in (use for value in op.results for use in self.uses[value]):
                 if (reader := self._group(use.op)) is not group:
@@ -142,7 +168,9 @@ class _Fusion:
         # Computing it on demand is fine as long as no element is asked for twice.
         repeats = any(op.name in ("broadcast_to", "windows") for op in use.view.ops)
         return (
-            None if repeats or (use.op.name in ("gather", "scatter") and not keeps_order(use.view)) else "free"
+            None
+            if repeats or (use.op.name in ("gather", "scatter") and not keeps_order(use.view))
+            else "free"
         )
 
     def _join(self, op: Op) -> Group | None:
@@ -197,7 +225,7 @@ class _Fusion:
         """Kernels that sweep over the same value become one, where the earlier can wait for the later."""
         sweeps = [use for use in self.uses[value] if not use.in_memory and keeps_order(use.view)]
         groups = sorted({self._group(use.op) for use in sweeps}, key=lambda group: group.position)
-        for early, late in zip(groups, groups[1:]):
+        for early, late in pairwise(groups):
             if self._can_merge(early, late):
                 late.ops += early.ops
                 late.sources = (late.sources | early.sources).difference(*(op.results for op in early.ops))

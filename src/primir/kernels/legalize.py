@@ -65,9 +65,9 @@ def _(y: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor | None:
     kept_before = [len([j for j in range(i) if j not in axis and x.sizes[j] != 1]) for i in real]
     runs = [[i for _, i in run] for _, run in groupby(zip(kept_before, real), key=lambda pair: pair[0])]
     runs = [list(range(run[0], run[-1] + 1)) for run in runs]
-    if runs == [list(axis)]:
+    if runs == [list(axis)] and x.dtype not in HALF_DTYPES:
         return None
-    total = cast(x, FLOAT32) if x.dtype in HALF_DTYPES and len(runs) > 1 else x
+    total = cast(x, FLOAT32) if x.dtype in HALF_DTYPES else x
     for run in reversed(runs):
         total = op.bind(total, axis=tuple(run), keepdims=True)
     return reshape(cast(total, x.dtype), y.sizes)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 
-from primir.ir import Value, is_float
+from primir.ir import Graph, Value, is_float
 from primir.kernels.body import (
     Body,
     Domain,
@@ -25,10 +26,11 @@ from primir.kernels.body import (
 )
 from primir.kernels.elements import COMBINE, convert, cost_of, identity_of, register_type
 from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, needed, store_roots
-from primir.kernels.indices import Fold, Strided
+from primir.kernels.fusion import fold_of, is_repeatable
+from primir.kernels.indices import Fold, Strided, spread_by, view_of
 from primir.kernels.loop_ir import F64, Function, Reg
 from primir.ops.core.views import numel
-from primir.shape import Expr, Size, ceil_div, exact_quotient, min_size, symbol
+from primir.shape import Expr, Size, ceil_div, exact_quotient, is_nonnegative, min_size, symbol
 from primir.shape.size import split_linear
 
 # A task covers this many elements of a long innermost axis.
@@ -51,10 +53,9 @@ def extent_of(counter: Expr) -> Size:
 
 def loop_kernel(spec: KernelSpec) -> list[Stage]:
     graph = spec.body
-    reduction = next((op for op in graph.ops if op.has("reduction")), None)
-    if reduction is None:
+    fold = _fold_in(graph)
+    if fold is None:
         return [_copy_stage(spec, [(value, *spec.output(i)) for i, value in enumerate(graph.outputs)])]
-    fold = Fold.of(reduction.operands[0].shape, reduction.attrs["axis"])
     outer, inner, after = map(counter, "oia", fold)
     element, row = (outer * fold.inner + inner) * fold.after + after, outer * fold.after + after
     body = Body(graph, spec.layouts, Domain(element, row, fold))
@@ -65,6 +66,13 @@ def loop_kernel(spec: KernelSpec) -> list[Stage]:
         Store(Place(b, layout.address(i)), node) for (b, layout), i, node in zip(outputs, indices, nodes)
     ]
     return [Nest(spec, body, stores, [outer, after], [inner]).emit()]
+
+
+def _fold_in(graph: Graph) -> Fold | None:
+    """The kernel's rows: those that it reduces, or else those over which it repeats a value that it computes."""
+    views = (view_of(value) for op in graph.ops if not op.has("view") for value in op.operands)
+    spreads = (spread_by(view) for view in views if view.source.op and not is_repeatable(view.source))
+    return next(filter(None, chain((fold_of(op) for op in graph.ops if op.has("reduction")), spreads)), None)
 
 
 def _copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]]) -> Stage:
@@ -133,7 +141,7 @@ class Nest:
                 assert whole.atom
                 low = exact_quotient(atom.args[1], split_linear(atom.args[0], whole.atom)[0])
                 high = None if low is None else exact_quotient(extent_of(whole), low)
-                if low is not None and high is not None and 1 not in (low, high):
+                if low is not None and high is not None and 1 not in (low, high) and is_nonnegative(low):
                     parts = [symbol(f"{whole}0", high), symbol(f"{whole}1", low)]
                     group[group.index(whole) : group.index(whole) + 1] = parts
                     substitute_counters(places, {str(whole): parts[0] * low + parts[1]})
@@ -164,7 +172,7 @@ class Nest:
         last = self.kept[-1] if self.kept and (self.vector in self.kept or not self.reduced) else None
         block = self.lanes * 4 if self.reduced else _TASK_ELEMENTS
         if last is not None:
-            extents[-1] = ceil_div(extents[-1], block)
+            extents[-1] = 1 if is_nonnegative(block - extents[-1]) else ceil_div(extents[-1], block)
         with f.loop(frame.begin, frame.end) as task:
             position = counter("task", numel(extents))
             sizes = frame.sizes.bound({str(position): task})

@@ -13,13 +13,30 @@ from primir.kernels.matmul import choose_tile
 from primir.kernels.target import Target
 from primir.ops.tensor import Tensor
 from primir.rewrite import Rebuild
+from primir.shape import Size
 
 # Ops that the driver carries out itself. It hands them whole, dense buffers.
 _DRIVER_OPS = frozenset({"weight", "constant", "require", "bind_size", "cond", "while_loop", "scan", "tile"})
 
 
+class _Layouts(dict[Value, Strided]):
+    """Buffers are dense unless they say otherwise. In a transposed tile, a tile's `units` lie innermost."""
+
+    def __init__(self, units: Size = 1, capacity: Size = 1) -> None:
+        self.units, self.capacity = units, capacity
+
+    def __missing__(self, value: Value) -> Strided:
+        if self.units == 1 or value.shape.count(self.units) != 1:
+            return Strided.dense(value.shape)
+        axis = value.shape.index(self.units)
+        order = [*range(axis), *range(axis + 1, value.type.ndim), axis]
+        return Strided(
+            value.shape, Strided.dense(value.type.with_size(axis, self.capacity).shape, order).strides
+        )
+
+
 def lower(graph: Graph, target: Target) -> Graph:
-    return _lower(graph, target, _dense(graph.inputs), _dense(graph.outputs), ())
+    return _lower(graph, target, _dense(graph.inputs), _dense(graph.outputs), (), _Layouts())
 
 
 def _dense(values: Sequence[Value]) -> list[Strided]:
@@ -32,20 +49,20 @@ def _lower(
     inputs: Sequence[Strided],
     outputs: Sequence[Strided],
     constant: Collection[int],
+    layouts: _Layouts,
 ) -> Graph:
     """`inputs` and `outputs` are layouts. The inputs at the positions in `constant` are weights."""
-    placement = _Placement()
-    graph = placement.run(graph, inputs, outputs)
+    graph = _Placement(layouts).run(graph, inputs, outputs)
     weights = {op.result for op in graph.ops if op.name == "weight"} | {graph.inputs[i] for i in constant}
-    return _Outline(graph, target, placement.layouts, weights).run()
+    return _Outline(graph, target, layouts, weights).run()
 
 
 class _Placement(Rebuild):
     """Adds a copy wherever an op needs a buffer that it would not get, unless another layout avoids it."""
 
-    def __init__(self) -> None:
+    def __init__(self, layouts: _Layouts) -> None:
         super().__init__()
-        self.layouts: dict[Value, Strided] = {}
+        self.layouts = layouts
 
     def run(self, graph: Graph, inputs: Sequence[Strided], outputs: Sequence[Strided]) -> Graph:
         with Builder() as builder:
@@ -63,14 +80,14 @@ class _Placement(Rebuild):
 
     def visit(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if not op.has("view"):
-            whole = op.name not in ("matmul", "gather", "sort_order", "tile")
             operands = [
-                self._in_memory(value, whole) if reads_memory(op, position) else value
+                self._in_memory(value, op) if reads_memory(op, position) else value
                 for position, value in enumerate(operands)
             ]
         results = super().visit(op, operands)
-        for value in results:
-            if value.op and not value.op.has("view") and not _is_kernel(value.op) and value.op.name != "tile":
+        cuts = op.attrs["cuts"][len(operands) :] if op.name == "tile" else [None] * len(results)
+        for value, cut in zip(results, cuts):
+            if value.op and not value.op.has("view") and not _is_kernel(value.op) and cut is None:
                 self.layouts[value] = Strided.dense(value.shape)
         return results
 
@@ -84,11 +101,13 @@ class _Placement(Rebuild):
         with tagged(value.op.tags if value.op else current_tags()):
             return dialect.copy.bind(Tensor(value)).value
 
-    def _in_memory(self, value: Value, whole: bool) -> Value:
+    def _in_memory(self, value: Value, reader: Op) -> Value:
         view = view_of(value)
         if is_repeatable(view.source):
             usable = False
-        elif whole:
+        elif reader.name == "tile":
+            usable = not view.ops and bool(self._fix(value, self.layouts[value]))
+        elif not _is_kernel(reader):
             usable = not view.ops and self._fix(value, Strided.dense(value.shape)).is_dense
         else:
             usable = view.strided(self._fix(view.source, self._best_layout(view))) is not None
@@ -102,7 +121,7 @@ class _Placement(Rebuild):
 
     def _best_layout(self, view: View) -> Strided:
         """Dense, unless storing the source already permuted is what lets a reshape be a view."""
-        dense, first = Strided.dense(view.source.shape), view.ops[0] if view.ops else None
+        dense, first = self.layouts[view.source], view.ops[0] if view.ops else None
         if first and first.name == "permute_dims" and view.strided(dense) is None:
             order = first.attrs["axes"]
             if order[-1] == len(order) - 1:
@@ -130,7 +149,9 @@ class _Outline:
         with Builder() as builder:
             self.values.update({value: builder.input(value.type, value.name) for value in self.graph.inputs})
             for group in groups:
-                if group.kind in _DRIVER_OPS and group.kind != "tile":
+                if group.kind == "tile":
+                    self._tile(group.ops[0])
+                elif group.kind in _DRIVER_OPS:
                     self._keep(group.ops[0])
                 else:
                     self._kernel(group)
@@ -138,8 +159,26 @@ class _Outline:
                 [self.values[value] for value in self.graph.outputs], self.graph.output_names
             )
 
-    def _layout(self, value: Value) -> Strided:
-        return self.layouts.get(value) or Strided.dense(value.shape)
+    def _tile(self, op: Op) -> None:
+        (body,), count = op.regions, len(op.operands)
+        strides = [self.layouts[value].strides for value in op.operands + op.results]
+        totals = _dense(body.inputs[count:])
+        inputs = [Strided(value.shape, steps) for value, steps in zip(body.inputs[:count], strides)]
+        cut = body.outputs[: len(body.outputs) - len(totals)]
+        outputs = [Strided(value.shape, steps) for value, steps in zip(cut, strides[count:])]
+        constant = [
+            i for i, value in enumerate(op.operands) if value in self.weights and not op.attrs["cuts"][i]
+        ]
+        scratch = _Layouts(op.attrs["binds"], op.attrs["step"]) if op.attrs["transposed"] else _Layouts()
+        body = _lower(body, self.target, inputs + totals, outputs + totals, constant, scratch)
+        operands, attrs = (
+            [self.values[value] for value in op.operands],
+            op.attrs.updated(strides=tuple(strides)),
+        )
+        with tagged(op.tags):
+            self.values.update(
+                zip(op.results, current_builder().emit(op.definition, operands, attrs, (body,)))
+            )
 
     def _keep(self, op: Op) -> None:
         builder = current_builder()
@@ -170,7 +209,7 @@ class _Outline:
             kernel_key=dialect.KernelKey(
                 "reference" if host else "cpu", layout, anchor.results[0].dtype.name
             ),
-            strides=tuple(self._layout(value).strides for value in inputs + outputs),
+            strides=tuple(self.layouts[value].strides for value in inputs + outputs),
             packed=packed,
         )
         with tagged(anchor.tags):
@@ -205,7 +244,7 @@ class _Outline:
         )
         if view.source not in self.weights or readers > 1 or matmul.result.type.ndim > 2 or not static:
             return 0
-        if not self._layout(outputs[0]).is_dense and self._layout(outputs[0]).strides[-1] != 1:
+        if not self.layouts[outputs[0]].is_dense and self.layouts[outputs[0]].strides[-1] != 1:
             return 0
         return choose_tile(self.target, matmul.result.dtype, *matmul.result.shape).width
 

@@ -14,7 +14,7 @@ from primir.kernels.loop_ir import Reg
 from primir.kernels.micro_kernels import CACHE_LINE, Tile, multiply_panel, pack_panel
 from primir.kernels.target import Target
 from primir.ops.core.views import numel
-from primir.shape import Expr, Size, ceil_div, exact_quotient, max_size, symbol
+from primir.shape import Expr, Size, ceil_div, exact_quotient, is_nonnegative, max_size, symbol
 
 _DEPTH_BLOCK = 384
 _ROW_BLOCK = 128
@@ -118,7 +118,10 @@ class _Matmul:
     def emit(self) -> Stage:
         self.frame = frame = Frame(self.spec, "matmul")
         f, width = frame.function, self.tile.width
-        panels, blocks = ceil_div(self.columns, width), ceil_div(self.rows, self.block)
+        panels, blocks = (
+            ceil_div(self.columns, width),
+            1 if is_nonnegative(self.block - self.rows) else ceil_div(self.rows, self.block),
+        )
         tasks = self.batches * blocks * panels
         with f.loop(frame.begin, frame.end) as task:
             position = symbol("#task", tasks)

@@ -7,19 +7,22 @@ from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
 from primir.backends.cpu.machine import Library, compile_object, host
-from primir.ir import Builder, Graph, Op, OpDef
+from primir.ir import Builder, Graph, OpDef
 from primir.kernels.codegen import Generator
+from primir.kernels.external import select_kernels
 from primir.kernels.indices import Sizes, Strided
 from primir.kernels.loop_ir import I64, POINTER, Function, Module, Reg
 from primir.kernels.pipeline import to_kernels
 from primir.kernels.target import Target
 from primir.ops.expansion import relation_of
+from primir.ops.registry import extended
+from primir.runtime import tiles  # noqa: F401  (attaches its rule)
 from primir.runtime.cache import cache_key, read_entry, write_entry
 from primir.runtime.driver import Constant, Driver, Tables, holds
+from primir.runtime.host_steps import HostStep
 from primir.runtime.support import support
 from primir.shape import Expr, Relation, symbols_in
 from primir.transforms.broadcasts import Assumptions
-from primir.transforms.decompose import decompose
 
 EXPORTED = ("check", "run")
 
@@ -29,21 +32,21 @@ class Code:
     library: Library
     constants: list[Constant]
     failures: list[tuple[str, str]]
-    host_steps: list[Op]
+    host_steps: list[HostStep]
 
 
 _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
 
 def compile_variant(graph: Graph, assumptions: Assumptions, guards: Sequence[Relation]) -> Code:
-    if not all(_is_built_in(op.definition) for op in graph.walk()):
+    if extended or not all(_is_built_in(op.definition) for op in graph.walk()):
         # The key covers primir's own rules by its source, and a user's by what they expand to.
-        graph = decompose(graph)
+        graph = select_kernels(graph)
     guards = [*guards, *assumptions.guards]
     key = cache_key(graph, *guards)
     if code := _loaded.get(key):
         return code
-    steps: list[Op] = []
+    steps: list[HostStep] = []
     if (entry := read_entry(key)) is None:
         module, tables = build_module(graph, assumptions, guards, host().target)
         entry, steps = (
@@ -58,10 +61,10 @@ def compile_variant(graph: Graph, assumptions: Assumptions, guards: Sequence[Rel
     return code if steps else _loaded.setdefault(key, code)
 
 
-def lower_variant(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+def lower_variant(graph: Graph, sizes: Mapping[str, int], backend: str = "cpu") -> Graph:
     """The kernels for calls like one with these `sizes`, with a check of what they take for granted."""
     assumptions = Assumptions(graph, sizes)
-    lowered = to_kernels(graph, assumptions, host().target)
+    lowered = to_kernels(graph, assumptions, host().target, backend)
     with Builder() as builder:
         for relation in assumptions.guards:
             builder.require(

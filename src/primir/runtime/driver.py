@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from primir.errors import UnsupportedError
+from primir.errors import UnsupportedError, requirement_error
 from primir.ir import Graph, Op, Value
-from primir.kernels.codegen import Generator, symbols_of
+from primir.kernels.codegen import Generator
 from primir.kernels.frame import OUT_OF_MEMORY
 from primir.kernels.indices import Sizes, Strided, view_of
 from primir.kernels.loop_ir import BYTE, I64, POINTER, Function, Reg
 from primir.ops.expansion import relation_of
+from primir.runtime.host_steps import HostStep, emit_host_step
 from primir.runtime.memory import Plan, plan_memory
 from primir.runtime.pool import MIN_PARALLEL_WORK
-from primir.runtime.workspace import ALIGNMENT, MAX_BLOCKS
-from primir.shape import Relation, Size
+from primir.runtime.workspace import ALIGNMENT, MAX_BLOCKS, thread_blocks
+from primir.shape import Relation, Size, is_nonnegative
 
 # By the op that failed: the name of the error's class, and its cause.
 _FAILURES = {
@@ -44,17 +46,16 @@ class Tables:
 
     constants: dict[Constant, int] = field(default_factory=dict)
     failures: list[tuple[str, str]] = field(default_factory=list)
-    host_steps: list[Op] = field(default_factory=list)
+    host_steps: list[HostStep] = field(default_factory=list)
 
     def constant(self, constant: Constant) -> int:
-        # The first entry of the table is the callback for host steps.
-        return self.constants.setdefault(constant, len(self.constants) + 1)
+        return self.constants.setdefault(constant, len(self.constants))
 
     def codes(self, ops: Sequence[Op]) -> int:
         """The first of the consecutive error codes of `ops`."""
         for op in ops:
             kind, cause = _FAILURES.get(op.name) or (
-                "ShapeError",
+                type(requirement_error(op.attrs["message"])).__name__,
                 f"{op.attrs['message']} (needs {relation_of(op.attrs)})",
             )
             self.failures.append((kind, f"{op.describe()}: {cause}"))
@@ -88,7 +89,9 @@ class Driver:
         self.workspace, self.constants, self.sizes = workspace, constants, sizes
         self.blocks = 1
         """How many of the workspace's blocks are in use. The first is the entry's."""
-        self.is_heavy = False
+        self.thread, self.depth = function.constant(0), 0
+        self.work: Size = 0
+        """Roughly the cycles of all that has been launched."""
         self._arguments: dict[int, Reg] = {}
 
     def graph(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Reg | None]) -> list[Reg]:
@@ -149,7 +152,8 @@ class Driver:
     def block(self, size: Reg) -> Reg:
         if self.blocks == MAX_BLOCKS:
             raise UnsupportedError(f"a program may have at most {MAX_BLOCKS} sizes that depend on data")
-        block = self.function.call("primir_reserve", self.workspace, self.blocks, size, returns=POINTER)
+        number = self.thread + thread_blocks(self.depth) if self.depth else self.blocks
+        block = self.function.call("primir_reserve", self.workspace, number, size, returns=POINTER)
         self.blocks += 1
         self.fail_if(block.to(I64).eq(0), OUT_OF_MEMORY)
         return block
@@ -190,24 +194,29 @@ class Driver:
             self._arguments[capacity].at(position).store(value)
         return self._arguments[capacity]
 
-    def launch(self, function: str, arguments: Reg, tasks: Size, work: Size) -> None:
-        if isinstance(work, int) and work < MIN_PARALLEL_WORK:
+    def nested(self, function: Function, workspace: Reg, constants: Reg, sizes: Sizes, thread: Reg) -> Driver:
+        """A driver for a function that runs on any thread, with memory of that thread's own."""
+        inner = copy.copy(self)
+        Driver.__init__(inner, function, self.generator, self.tables, workspace, constants, sizes)
+        inner.thread, inner.depth = thread, self.depth + 1
+        return inner
+
+    def launch(
+        self, function: str, arguments: Reg, tasks: Size, work: Size, serial: Reg | None = None
+    ) -> None:
+        self.work = self.work + work
+        if tasks == 1 or is_nonnegative(MIN_PARALLEL_WORK - 1 - work):
             if tasks != 0:
-                self.function.call(function, arguments, 0, self.sizes(tasks), 0)
+                self.function.call(function, arguments, 0, self.sizes(tasks), self.thread)
         else:
-            self.is_heavy = True
-            self.function.call(
-                "primir_launch",
-                self.function.address_of(function),
-                arguments,
-                self.sizes(tasks),
-                self.sizes(work),
-            )
+            cycles = self.sizes(work) if serial is None else serial.select(0, self.sizes(work))
+            address = self.function.address_of(function)
+            self.function.call("primir_launch", address, arguments, self.sizes(tasks), cycles, self.thread)
 
     def _kernel(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
         (body,) = op.regions
         if op.attrs["kernel_name"] == "host":
-            self._host_step(op, [*map(self.pointer, operands), *results])
+            emit_host_step(self, op, [*map(self.pointer, operands), *results])
             return
         if all(value.type.numel == 0 for value in op.results):
             return
@@ -224,17 +233,13 @@ class Driver:
         arguments = self.arguments(
             [*pointers, self.tables.codes(checks), *(self.sizes.symbols[name] for name in symbols)]
         )
-        for stage in stages:
+        base = body.ops[-1].operands[0] if op.attrs["kernel_name"] == "scatter" else None
+        in_place = base in body.inputs and operands[body.inputs.index(base)] is results[0]
+        # A scatter's first stage copies its base.
+        for stage in stages[in_place:]:
             self.launch(stage.function, arguments, stage.tasks, stage.work)
         if checks or op.attrs["kernel_name"] == "sort_order":
             self.stop_on_failure()
-
-    def _host_step(self, op: Op, pointers: list[Reg]) -> None:
-        self.tables.host_steps.append(op)
-        arguments = self.arguments([*pointers, *(self.sizes.symbols[name] for name in symbols_of(op))])
-        step = len(self.tables.host_steps) - 1
-        self.workspace.store(self.function.call(self.constants.load(POINTER), step, arguments, returns=I64))
-        self.stop_on_failure()
 
     def _require(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
         self.fail_if(~holds(relation_of(op.attrs), self.sizes), self.tables.codes([op]))
@@ -286,8 +291,10 @@ class Driver:
 
     def _poll(self, step: Reg) -> None:
         """Lets Ctrl-C end a long loop."""
-        mask = 0 if self.is_heavy else _LIGHT_STEPS_PER_POLL - 1
-        with self.function.when((step & mask).eq(mask), rare=not self.is_heavy):
+        mask = (
+            _LIGHT_STEPS_PER_POLL - 1 if isinstance(self.work, int) and self.work < MIN_PARALLEL_WORK else 0
+        )
+        with self.function.when((step & mask).eq(mask), rare=bool(mask)):
             self.function.call("primir_poll", self.workspace)
             self.stop_on_failure()
 

@@ -26,12 +26,19 @@ def plan_memory(ops: Sequence[Op], placed: Collection[Value], outlive: Collectio
     last_use = {value: op for op in ops for value in (*op.results, *op.operands)}
     free: list[int] = []
     for op in ops:
+        ending = [
+            v for v in dict.fromkeys((*op.results, *op.operands)) if last_use[v] is op and v not in outlive
+        ]
+        donors = {op.results[i]: op.operands[j] for i, j in op.attrs.get("inplace", ())}
         for value, size in zip(op.results, _result_bytes(op)):
-            if value not in placed:
+            if value in placed:
+                continue
+            if (donor := donors.get(value)) in ending and donor in plan.places:
+                plan.places[value] = plan.places[donor]
+                ending.remove(donor)
+            else:
                 plan.places[value] = _take(plan, free, size)
-        for value in dict.fromkeys((*op.results, *op.operands)):
-            if value in plan.places and last_use[value] is op and value not in outlive:
-                free.append(plan.places[value])
+        free += [plan.places[value] for value in ending if value in plan.places]
     return plan
 
 

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import math
-import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -13,23 +9,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from primir import errors
-from primir.backends.reference import run_reference
-from primir.ir import Graph, Op, Value
-from primir.kernels.codegen import symbols_of
+from primir.ir import Graph
 from primir.kernels.frame import OUT_OF_MEMORY, PYTHON_ERROR
 from primir.kernels.matmul import pack_weight
 from primir.runtime.compiler import Code, compile_variant, depends_on_data
 from primir.runtime.driver import Constant
 from primir.runtime.entry import entry_table
+from primir.runtime.host_steps import announce_fallbacks, take_error
 from primir.runtime.runner import Outputs, Runner
 from primir.runtime.support import compile_lock, support
-from primir.shape import Relation, evaluate
+from primir.shape import Relation
 from primir.transforms.broadcasts import Assumptions
 
 Variant = Callable[[list[Any]], Outputs | None]
-
-_HostCallback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
-_pending = threading.local()
 
 
 class NativeRunner(Runner):
@@ -56,7 +48,7 @@ class NativeRunner(Runner):
             if key not in self._codes:
                 self._codes[key] = compile_variant(self.graph, assumptions, self.guards)
                 self.compilations += 1
-                _announce_host_steps(self._codes[key].host_steps)
+                announce_fallbacks(self._codes[key].host_steps)
             if key not in self._variants:
                 self._variants[key] = self._bind(self._codes[key])
                 variants = list(self._variants.values())
@@ -66,20 +58,13 @@ class NativeRunner(Runner):
     def _bind(self, code: Code) -> Variant:
         graph = self.graph
         buffers = [_constant_buffer(constant, graph.weights) for constant in code.constants]
-        callback = _HostCallback(partial(_run_host_step, code.host_steps)) if code.host_steps else None
-        addresses = [
-            ctypes.cast(callback, ctypes.c_void_p).value or 0,
-            *(buffer.ctypes.data for buffer in buffers),
-        ]  # type: ignore[arg-type]
-        constants = np.array(addresses, np.int64)
+        constants = np.array([buffer.ctypes.data for buffer in buffers], np.int64)
         outputs = [
             (value.dtype, value.type.ndim, late) for value, late in zip(graph.outputs, depends_on_data(graph))
         ]
         functions = (code.library["check"], code.library["run"], constants.ctypes.data)
         table = entry_table(functions, graph.input_types, self.numbers, outputs)
-        return support().builtin(
-            table, partial(_raise_failure, code.failures), code, buffers, callback, constants
-        )
+        return support().builtin(table, partial(_raise_failure, code.failures), code, buffers, constants)
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Runner:
         runner = super().with_weights(weights)
@@ -107,39 +92,6 @@ def _raise_failure(failures: Sequence[tuple[str, str]], status: int) -> NoReturn
     if status == OUT_OF_MEMORY:
         raise errors.OutOfMemoryError("the program's intermediate values do not fit in memory")
     if status == PYTHON_ERROR:
-        raise vars(_pending).pop("error")
+        raise take_error()
     kind, message = failures[status - 1]
     raise getattr(errors, kind)(message)
-
-
-def _announce_host_steps(steps: Sequence[Op]) -> None:
-    if steps:
-        names = ", ".join(sorted({step.attrs["op_name"] for step in steps}))
-        warnings.warn(f"{names}: no native kernel, so the reference kernel runs in Python", stacklevel=6)
-
-
-def _run_host_step(steps: Sequence[Op], number: int, words: Any) -> int:
-    """Runs a kernel that has no native code. `words` are its buffers' addresses, and then its sizes."""
-    op = steps[number]
-    values = op.operands + op.results
-    sizes = {name: words[len(values) + position] for position, name in enumerate(symbols_of(op))}
-    try:
-        arrays = [_array_at(words[position], value, sizes) for position, value in enumerate(values)]
-        inputs, outputs = arrays[: len(op.operands)], arrays[len(op.operands) :]
-        for output, result in zip(
-            outputs, run_reference(op.regions[0], [x.copy() for x in inputs], sizes), strict=True
-        ):
-            if (result.shape, result.dtype) != (output.shape, output.dtype):
-                given = f"{result.dtype}{list(result.shape)}, not {output.dtype}{list(output.shape)}"
-                raise errors.ShapeError(f"{op.regions[0].ops[-1].describe()}: its kernel gave {given}")
-            output[...] = result
-    except BaseException as error:
-        _pending.error = error
-        return PYTHON_ERROR
-    return 0
-
-
-def _array_at(address: int, value: Value, sizes: Mapping[str, int]) -> np.ndarray:
-    shape = [evaluate(size, sizes) for size in value.shape]
-    memory = (ctypes.c_char * (math.prod(shape) * value.dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, value.dtype).reshape(shape)

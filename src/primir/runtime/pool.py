@@ -10,12 +10,11 @@ from pathlib import Path
 
 from primir.errors import ArgumentError
 from primir.kernels.loop_ir import I32, I64, POINTER, Function, Module, Reg
-from primir.runtime.workspace import now
+from primir.runtime.workspace import MAX_THREADS, now
 
 MIN_PARALLEL_WORK = 12_000
 """Cycles of work below which handing some over costs more than it saves."""
 
-MAX_THREADS = 256
 _SPIN_NANOSECONDS = 200_000
 _CLAIMS_PER_SHARE = 8
 
@@ -140,14 +139,17 @@ def _define_worker(module: Module) -> None:
 
 
 def _define_launch(module: Module) -> None:
-    """`launch(function, arguments, tasks, work)`. While another call has the pool, this one runs alone."""
-    f = module.define("primir_launch", [POINTER, POINTER, I64, I64])
-    function, arguments, tasks, work = f.parameters
+    """`launch(function, arguments, tasks, work, thread)`. While the pool is in use, the caller runs alone."""
+    f = module.define("primir_launch", [POINTER, POINTER, I64, I64, I64])
+    function, arguments, tasks, work, caller = f.parameters
     threads, alone = pool_threads(f), f.cell(1)
-    with f.when((threads > 1) & (tasks > 1) & (work >= MIN_PARALLEL_WORK)):
+    with (
+        f.when((threads > 1) & (tasks > 1) & (work >= MIN_PARALLEL_WORK)),
+        f.when(_read(_word(f, _BUSY)).eq(0)),
+    ):
         alone.set(_update("xchg", _word(f, _BUSY), 1))
     with f.when(alone.get().ne(0)):
-        f.call(function, arguments, 0, tasks, 0)
+        f.call(function, arguments, 0, tasks, caller)
         f.leave()
     with f.when(_word(f, _STARTED).load().eq(0), rare=True):
         _start_workers(f, threads)

@@ -8,15 +8,22 @@ import time
 
 from primir.kernels.frame import PYTHON_ERROR
 from primir.kernels.loop_ir import I32, I64, POINTER, Function, Module, Reg
+from primir.kernels.tiling import MAX_TILE_DEPTH
 
 ALIGNMENT = 64
 MAX_BLOCKS = 1 << 14
+MAX_THREADS = 256
 
 _NEXT, _LAST_POLL, _TABLE = 2, 3, 4
 _HUGE_PAGE = 1 << 21
 # A block above this size is given back when a call needs only a small part of it.
 _ALWAYS_KEPT = 1 << 28
 _POLL_NANOSECONDS = 50_000_000
+
+
+def thread_blocks(depth: int) -> int:
+    """The number of the first thread's block, for tile groups that are nested `depth` deep."""
+    return MAX_BLOCKS + (depth - 1) * MAX_THREADS
 
 
 def now(f: Function) -> Reg:
@@ -31,7 +38,7 @@ def take_workspace(f: Function) -> Reg:
     idle = f.address_of("primir_idle_workspaces")
     workspace = f.cell(idle.load(POINTER))
     with f.when(workspace.get().to(I64).eq(0), rare=True):
-        workspace.set(f.call("calloc", _TABLE + 2 * MAX_BLOCKS, 8, returns=POINTER))
+        workspace.set(f.call("calloc", _TABLE + 2 * thread_blocks(MAX_TILE_DEPTH + 1), 8, returns=POINTER))
     with f.otherwise():
         idle.store(workspace.get().at(_NEXT).load())
     return workspace.get()

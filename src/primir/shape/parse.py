@@ -1,11 +1,16 @@
 """Sizes from text, such as `batch, 2*n + 1`."""
 
 import ast
+import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 
 from primir.errors import FormatError
-from primir.shape.size import Shape, Size, broadcast_size, max_size, min_size, symbol
+from primir.shape.size import Expr, Shape, Size, broadcast_size, max_size, min_size, symbol
+
+MAX_CHARACTERS = 1 << 14
+MAX_TERMS = 1 << 10
 
 _OPERATORS: dict[type, Callable[..., Size]] = {
     ast.Add: operator.add,
@@ -19,10 +24,17 @@ _FUNCTIONS: dict[str, Callable[..., Size]] = {"max": max_size, "min": min_size, 
 
 def parse_shape(text: str) -> Shape:
     """Comma-separated sizes. An empty text is the shape of a scalar."""
+    if len(text) > MAX_CHARACTERS:
+        raise FormatError(f"a shape may have at most {MAX_CHARACTERS} characters")
     try:
         tree = ast.parse(text.strip() or "()", mode="eval").body
-        return tuple(map(_size, tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]))
-    except (SyntaxError, ValueError, TypeError, ZeroDivisionError, RecursionError):
+        shape = tuple(map(_size, tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]))
+        # A type multiplies its sizes out.
+        reduce(lambda product, size: _apply(operator.mul, [product, size]), shape, 1)
+        return shape
+    except OverflowError:
+        raise FormatError(f"the sizes {text[:80]!r} multiply out to too many terms") from None
+    except (SyntaxError, ValueError, TypeError, ZeroDivisionError, RecursionError, MemoryError):
         raise FormatError(f"cannot read {text!r} as sizes; write them like 'batch, 16'") from None
 
 
@@ -42,7 +54,15 @@ def _size(node: ast.expr) -> Size:
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_size(operand)
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_size(left), _size(right))
+            return _apply(_OPERATORS[type(op)], [_size(left), _size(right)])
         case ast.Call(func=ast.Name(id=name), args=args, keywords=[]) if name in _FUNCTIONS:
-            return _FUNCTIONS[name](*map(_size, args))
+            return _apply(_FUNCTIONS[name], list(map(_size, args)))
     raise ValueError(node)
+
+
+def _apply(function: Callable[..., Size], sizes: list[Size]) -> Size:
+    """Products and maxima can double an expression at each step, so a short text needs these limits."""
+    terms = [len(size.terms) for size in sizes if isinstance(size, Expr)]
+    if math.prod(terms) > MAX_TERMS or len(str(result := function(*sizes))) > 16 * MAX_CHARACTERS:
+        raise OverflowError
+    return result

@@ -17,6 +17,7 @@ from primir.shape.interning import Interner
 AtomKind: TypeAlias = Literal["symbol", "floordiv", "ramp", "broadcast"]
 
 _PROOF_DEPTH = 6
+_TYPICAL_SYMBOL = 1024
 _memoised = lru_cache(maxsize=1 << 14)
 _atoms: Interner[Atom] = Interner()
 _exprs: Interner[Expr] = Interner()
@@ -115,7 +116,9 @@ def symbol(name: str, limit: Size | None = None) -> Expr:
 
 def fresh_symbol() -> Expr:
     """A symbol that no graph holds yet, for a size that depends on data."""
-    return symbol(f"_d{next(_fresh_numbers)}")
+    names = (f"_d{number}" for number in _fresh_numbers)
+    # A graph that was parsed brings such symbols with it.
+    return symbol(next(name for name in names if _atoms.get((name, ())) is None))
 
 
 def symbols_in(sizes: Iterable[Any]) -> frozenset[str]:
@@ -174,6 +177,12 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     if isinstance(result, Expr):
         raise KeyError(f"no value for {', '.join(sorted(result.symbols))}")
     return result
+
+
+@_memoised
+def estimate(size: Size) -> int:
+    """The size as cost models see it, which affects speed alone."""
+    return evaluate(size, dict.fromkeys(symbols_in([size]), _TYPICAL_SYMBOL))
 
 
 def is_nonnegative(size: Size) -> bool:

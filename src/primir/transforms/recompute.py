@@ -10,11 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from primir.ir import Graph, Op, Value
-from primir.shape import evaluate, symbols_in
+from primir.shape import estimate
 from primir.transforms.replay import Joint, replay
 
-# What every symbolic size counts as.
-_SIZE_HINT = 1024
 # Moving a byte to or from memory takes about as long as passing this many through a cheap vector op.
 _MOVE_COST = 8
 # A larger network keeps its values, since max-flow is not linear.
@@ -24,7 +22,7 @@ _SOURCE, _SINK = "source", "sink"
 
 
 def _bytes(value: Value) -> int:
-    return evaluate(value.type.nbytes, dict.fromkeys(symbols_in(value.shape), _SIZE_HINT))
+    return estimate(value.type.nbytes)
 
 
 def _fuses(op: Op) -> bool:

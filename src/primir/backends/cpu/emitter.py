@@ -236,6 +236,11 @@ class _Emitter:
         return f"<{', '.join(f'i{type.bits} {lane}' for lane in range(type.lanes))}>"
 
     def _first_lanes(self, type: Type, count: Reg, detail: None) -> str:
+        if self.target.cheap_masks:
+            bits = self.assign(f"xor i64 {self.assign(f'shl i64 -1, {self.name(count)}')}, -1")
+            return self.assign(
+                f"bitcast i{type.lanes} {self.assign(f'trunc i64 {bits} to i{type.lanes}')} to {_spell(type)}"
+            )
         numbers = type.like("i", 32)
         limit = self.repeat(f"i32 {self.assign(f'trunc {self.typed(count)} to i32')}", numbers)
         return self.assign(f"icmp sgt {_spell(numbers)} {limit}, {self._lane_numbers(numbers, None)}")

@@ -1,0 +1,140 @@
+"""Finds tile groups: ops that are each independent along one dimension (points, tokens, heads), or sum over it.
+
+A thread can run a whole group on a few rows at a time, so that what lies between its ops stays in cache.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from primir.ir import Graph, Op, Value
+from primir.kernels.axes import OperandAxes, leading_axis, operand_axes, summed_axes
+from primir.kernels.indices import view_of
+from primir.kernels.target import Target
+from primir.shape import Size, estimate, exact_quotient
+
+
+class Read(NamedTuple):
+    """What an operand comes down to once views are seen through: a value, whole or along an axis."""
+
+    value: Value
+    axis: int | None
+    sizes: tuple[Size, ...] = ()
+    """Of the axis, in each view on the way."""
+
+
+def read_of(value: Value, axis: int | None) -> Read:
+    sizes = []
+    while axis is not None:
+        sizes.append(value.shape[axis])
+        if not (value.op and value.op.has("view")) or (axes := operand_axes(value.op, axis)) is None:
+            return Read(value, axis, tuple(sizes))
+        value, axis = value.op.operands[0], axes[0]
+    return Read(view_of(value).source, None, tuple(sizes))
+
+
+class Member(NamedTuple):
+    """How an op takes part. `axis` is its result's, or None if its result is a sum over the dimension."""
+
+    axis: int | None
+    operand_axes: OperandAxes
+    reads: tuple[Read, ...]
+
+
+@dataclass
+class Dimension:
+    extent: Size = 0
+    members: dict[Op, Member] = field(default_factory=dict)
+
+    def inside(self, read: Read) -> bool:
+        """Whether a tile of the read value is made by the same tile of a member."""
+        member = self.members.get(read.value.op) if read.value.op else None
+        return member is not None and read.axis is not None and member.axis == read.axis
+
+
+def find_dimensions(graph: Graph, target: Target, allow_sums: bool) -> list[Dimension]:
+    """The dimensions along which ops could be tiled, those that cover the most bytes first."""
+    parents: dict[Hashable, Hashable] = {}
+
+    def find(node: Hashable) -> Hashable:
+        while (parent := parents.setdefault(node, node)) != node:
+            parents[node] = node = parents[parent]
+        return node
+
+    candidates = [(op, member) for op in graph.ops for member in _roles(op, target, allow_sums)]
+    for op, member in candidates:
+        for read in member.reads:
+            if read.axis is not None:
+                parents[find((read.value, read.axis))] = find((op.result, member.axis))
+    dimensions: dict[Hashable, Dimension] = defaultdict(Dimension)
+    for op, member in candidates:
+        dimensions[find((op.result, member.axis))].members.setdefault(op, member)
+    for dimension in dimensions.values():
+        sizes = {
+            size for member in dimension.members.values() for read in member.reads for size in read.sizes
+        }
+        smallest = min(sizes, key=lambda size: (estimate(size), str(size)))
+        if all(exact_quotient(size, smallest) is not None for size in sizes):
+            dimension.extent = smallest
+    return sorted((d for d in dimensions.values() if d.extent != 0), key=lambda d: -_bytes_covered(d))
+
+
+def _bytes_covered(dimension: Dimension) -> int:
+    reads = (read for member in dimension.members.values() for read in member.reads if read.axis is not None)
+    return sum(estimate(read.value.type.nbytes) for read in reads)
+
+
+def _roles(op: Op, target: Target, allow_sums: bool) -> Iterator[Member]:
+    if len(op.results) != 1 or not op.operands or op.has("view") or op.result.type.numel == 0:
+        return
+    # Every tile goes over all of a shared matrix or a sum, so a large one is left to ordinary blocking.
+    limit = target.l2_bytes // 4
+    axis = leading_axis(op.result.shape)
+    if axis is not None and (axes := operand_axes(op, axis)):
+        reads = tuple(map(read_of, op.operands, axes))
+        shared = (read.value for read in reads if read.axis is None)
+        if op.name != "matmul" or all(estimate(value.type.nbytes) <= limit for value in shared):
+            yield Member(axis, axes, reads)
+    if (
+        allow_sums
+        and (axes := summed_axes(op))
+        and estimate(op.result.type.nbytes) <= limit * (4 if op.name == "scatter" else 1)
+    ):
+        yield Member(None, axes, tuple(map(read_of, op.operands, axes)))
+
+
+def schedule(graph: Graph, dimension: Dimension) -> list[tuple[list[Op], list[Op]]]:
+    """Stages in order, each as the ops that run before its group and then the ops of its group.
+
+    A group ends where an op needs all of a value: a finished sum, or rows other than its own.
+    """
+    members = dimension.members
+    stages: dict[Op, int] = {}
+    readers: dict[Op, list[tuple[Op, bool]]] = defaultdict(list)
+    floor = latest = 0
+    for op in graph.ops:
+        if op.has("view"):
+            continue
+        reads = members[op].reads if op in members else [Read(value, None) for value in op.operands]
+        # Neither a deliberate second computation nor a use of a bound size may move up.
+        stage = latest if op.tags.recompute or op.has("ordered") else floor
+        for read in reads:
+            if producer := view_of(read.value).source.op:
+                waits = producer in members and not dimension.inside(read)
+                readers[producer].append((op, waits))
+                stage = max(stage, stages[producer] + waits)
+        stages[op], latest = stage, max(latest, stage)
+        if op.name == "bind_size":
+            floor = stage
+    outputs = {view_of(value).source.op for value in graph.outputs}
+    for op in reversed(members):
+        # What only a later group reads is computed there, and never reaches memory.
+        if members[op].axis is not None and op not in outputs and not any(waits for _, waits in readers[op]):
+            stages[op] = min((stages[reader] for reader, _ in readers[op]), default=stages[op])
+    result: list[tuple[list[Op], list[Op]]] = [([], []) for _ in range(latest + 1)]
+    for op, stage in stages.items():
+        result[stage][op in members].append(op)
+    return result

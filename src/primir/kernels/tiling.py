@@ -1,0 +1,310 @@
+"""Moves each tile group that pays into the body of a `tile` op, and chooses its tiles and their layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from primir.ir import Builder, Graph, Op, TensorType, Value, current_builder, tagged
+from primir.kernels import dialect
+from primir.kernels.axes import operand_axes
+from primir.kernels.fusion import is_repeatable
+from primir.kernels.indices import view_of
+from primir.kernels.legalize import Legalize
+from primir.kernels.matmul import choose_tile
+from primir.kernels.target import Target
+from primir.kernels.tile_groups import Dimension, Read, find_dimensions, schedule
+from primir.ops.core import reduction
+from primir.ops.core.views import reshape
+from primir.ops.tensor import Tensor
+from primir.rewrite import Rebuild
+from primir.rewrite.patterns import fill_value
+from primir.shape import Size, ceil_div, estimate, max_size, min_size, symbol
+
+_MAX_ROUNDS = 6
+MAX_TILE_DEPTH = 3
+# Rows that a tile gives a matmul at least, so that reading the other matrix is paid back.
+_MIN_MATMUL_ROWS = 48
+_MAX_PANELS_PER_TILE = 2
+# Rows go in the vector lanes only if they are at most this wide.
+_MAX_TRANSPOSED_WIDTH = 256
+# Partial sums: how many there are at least and at most, and what they may take together in between.
+_MIN_CHUNKS, _MAX_CHUNKS, _PARTIAL_BYTES = 8, 64, 1 << 18
+
+
+def tile_everywhere(graph: Graph, target: Target) -> Graph:
+    """Tiles the graph, and the bodies of its loops and branches."""
+
+    class Regions(Rebuild):
+        def region(self, region: Graph) -> Graph:
+            return tile_everywhere(region, target)
+
+    return tile(Regions()(graph) if any(op.regions for op in graph.ops) else graph, target)
+
+
+def tile(graph: Graph, target: Target, depth: int = 0) -> Graph:
+    """Tiles along one dimension after another. Bodies are tiled again: sequences, then heads, then queries."""
+    for _ in range(_MAX_ROUNDS if depth < MAX_TILE_DEPTH else 0):
+        tiled = (_Tiling(graph, d, target, depth).run() for d in find_dimensions(graph, target, not depth))
+        if (result := next(filter(None, tiled), None)) is None:
+            break
+        graph = result
+    return graph
+
+
+class _Group:
+    """The ops of one stage, what crosses its border, and how it is best run."""
+
+    def __init__(
+        self, ops: list[Op], dimension: Dimension, readers: dict[Value, list[Op]], target: Target
+    ) -> None:
+        self.ops, self.dimension, self.target = ops, dimension, target
+        self.inside = inside = set(ops)
+        self.sums = [op for op in ops if dimension.members[op].axis is None]
+        self.matmuls = [op for op in ops if op.name == "matmul"]
+        reads = [read for op in ops for read in dimension.members[op].reads]
+        self.cut_inputs = {r.value for r in reads if r.axis is not None and r.value.op not in inside}
+        self.outputs = [op.result for op in ops if not inside.issuperset(readers[op.result])]
+        self.cut_outputs = [value for value in self.outputs if value.op not in self.sums]
+        self.units = {size // dimension.extent for read in reads for size in read.sizes}
+        # Element-wise results mostly stay in registers. These do not.
+        anchors = [op for op in ops if not op.has("elementwise")]
+        results = {op.result for op in anchors if op not in self.sums}
+        operands = (r.value for op in self.matmuls for r in dimension.members[op].reads if r.axis is not None)
+        self.scratch = results.union(operands) - self.cut_inputs - set(self.cut_outputs)
+        self.anchors = len(anchors)
+
+    def _per_unit(self, values: set[Value]) -> Size:
+        return sum(value.type.nbytes // self.dimension.extent for value in values)
+
+    def is_transposed(self) -> bool:
+        """Whether scratch holds rows in the vector lanes, which suits layers of any narrow width."""
+        widths = [op.result.type.numel // self.dimension.extent for op in self.ops if op not in self.sums]
+        if (
+            self.units != {1}
+            or not self.matmuls
+            or not all(isinstance(n, int) and n <= _MAX_TRANSPOSED_WIDTH for n in widths)
+        ):
+            return False
+        moved = [
+            op.result if op.name == "gather" else op.operands[1]
+            for op in self.ops
+            if op.name in ("gather", "scatter")
+        ]
+        border = self._per_unit({*self.cut_inputs, *self.cut_outputs, *moved})
+        return estimate(border) * 8 <= estimate(self._per_unit(self.scratch))
+
+    def step(self) -> Size:
+        """Units per tile."""
+        footprint = max_size(self._per_unit({*self.scratch, *self.cut_inputs, *self.cut_outputs}), 1)
+        if not self.matmuls:
+            return max_size(self.target.l2_bytes // 4 // footprint, 1)
+        fitting = self.target.l2_bytes // 2 // estimate(footprint)
+        if self.units != {1} or all(
+            op.result.type.ndim > 2 and op.result.shape[-2] != self.dimension.extent for op in self.matmuls
+        ):
+            return max(fitting, 1)
+        panel = max(
+            choose_tile(self.target, self.matmuls[0].result.dtype, 8, symbol("n") * 48).width,
+            _MIN_MATMUL_ROWS,
+        )
+        return panel * (_MAX_PANELS_PER_TILE if fitting >= panel or not self.is_transposed() else 1)
+
+    def pays(self, depth: int) -> bool:
+        extent = self.dimension.extent
+        if not (self.sums or (self.matmuls and self.anchors > 1)) or not self.outputs:
+            return False
+        if depth and estimate(self._per_unit(self.scratch) * extent) <= self.target.l2_bytes // 2:
+            return False
+        if (
+            sum(estimate(op.result.type.nbytes) for op in self.sums if op.result in self.outputs)
+            > 32 * self.target.l2_bytes
+        ):
+            return False
+        return not isinstance(extent, int) or extent > estimate(self.step())
+
+
+class _Tiling(Rebuild):
+    def __init__(self, graph: Graph, dimension: Dimension, target: Target, depth: int) -> None:
+        super().__init__()
+        self.graph, self.dimension, self.target, self.depth = graph, dimension, target, depth
+        self.values: dict[Value, Value] = {}
+
+    def run(self) -> Graph | None:
+        """None if no group along the dimension pays."""
+        graph, members = self.graph, self.dimension.members
+        if not any(op.name == "matmul" or member.axis is None for op, member in members.items()):
+            return None
+        if (
+            isinstance(self.dimension.extent, int)
+            and sum(estimate(v.type.nbytes) for op in members for v in op.operands)
+            < self.target.l2_bytes // 4
+        ):
+            return None
+        self.readers: dict[Value, list[Op]] = {value: [] for op in graph.ops for value in op.results}
+        for op in graph.ops:
+            for value in () if op.has("view") else op.operands:
+                self.readers.setdefault(view_of(value).source, []).append(op)
+        for value in graph.outputs:
+            self.readers.setdefault(view_of(value).source, []).append(None)  # type: ignore[arg-type]
+        stages = [
+            (before, _Group(ops, self.dimension, self.readers, self.target))
+            for before, ops in schedule(graph, self.dimension)
+        ]
+        paying = [group for _, group in stages if group.pays(self.depth)]
+        if not paying:
+            return None
+        with Builder() as builder:
+            self.values.update({value: builder.input(value.type, value.name) for value in graph.inputs})
+            for before, group in stages:
+                for op in before if group in paying else before + group.ops:
+                    self._copy(op)
+                if group in paying:
+                    _Outliner(self, group).run()
+            return builder.finish(list(map(self.value, graph.outputs)), graph.output_names)
+
+    def region(self, region: Graph) -> Graph:
+        return region
+
+    def value(self, old: Value) -> Value:
+        """Views are copied when they are first read."""
+        if old not in self.values:
+            for op in view_of(old).ops:
+                self._copy(op)
+        return self.values[old]
+
+    def _copy(self, op: Op) -> None:
+        if op.results and op.results[0] in self.values:
+            return
+        operands = list(map(self.value, op.operands))
+        with tagged(op.tags):
+            results = (
+                [self.weight(self.graph, op.attrs["name"])]
+                if op.name == "weight"
+                else self.visit(op, operands)
+            )
+        self.values.update(zip(op.results, results))
+
+
+class _Outliner:
+    """Builds one `tile` op. Each chunk of tiles adds to a partial sum of its own; the partials are summed after."""
+
+    def __init__(self, tiling: _Tiling, group: _Group) -> None:
+        self.tiling, self.group, self.extent = tiling, group, group.dimension.extent
+        self.step = step = group.step()
+        self.count = (
+            1 if step == 1 else symbol(f"_t{tiling.depth}", step + 1 if isinstance(step, int) else None)
+        )
+        self.inner: dict[tuple[Value, int | None], Value] = {}
+        self.operands: list[Read] = []
+
+    def run(self) -> None:
+        group, members = self.group, self.group.dimension.members
+        totals = self._totals()
+        with Builder() as body:
+            for op in group.ops:
+                if op.name != "scatter" or op not in group.sums:
+                    self.inner[op.result, members[op].axis] = self._emit(op, members[op].operand_axes)
+            for op in group.sums:
+                # A scatter's operands have to be inputs before any running total is.
+                for value, axis in (
+                    list(zip(op.operands, members[op].operand_axes))[1:] if op.name == "scatter" else ()
+                ):
+                    self._read(value, axis)
+            outputs = [self.inner[value, members[value.op].axis] for value in group.cut_outputs if value.op]
+            graph = body.finish(outputs + [self._accumulate(terms) for terms in totals.values()])
+        graph = tile(
+            Legalize()(graph) if self.count == 1 else graph, self.tiling.target, self.tiling.depth + 1
+        )
+        cut = [
+            *self.operands,
+            *(Read(value, members[value.op].axis) for value in group.cut_outputs if value.op),
+        ]
+        cuts = [None if axis is None else (axis, value.shape[axis] // self.extent) for value, axis, _ in cut]
+        with tagged((group.matmuls or group.ops)[0].tags):
+            results = dialect.tile.bind(
+                *(Tensor(self.tiling.value(read.value)) for read in self.operands),
+                regions=(graph,),
+                extent=self.extent,
+                step=self.step,
+                binds=self.count,
+                chunks=self._chunks(list(totals)),
+                cuts=(*cuts, *[None] * len(totals)),
+                transposed=group.is_transposed(),
+            )
+        self.tiling.values.update(zip(group.cut_outputs, (y.value for y in results)))
+        for value, partials in zip(totals, results[len(group.cut_outputs) :]):
+            self._finish_sum(value, partials)
+
+    def _totals(self) -> dict[Value, list[Value]]:
+        """Each sum that leaves the group, as its terms. Sums that are only added together share one partial."""
+        totals = {op.result: [op.result] for op in self.group.sums}
+        pending = [value for value in totals if value.op and value.op.name != "scatter"]
+        for value in pending:
+            user, *others = self.tiling.readers[value]
+            if value not in totals or others or not user or user.name != "add" or not user.tags.derived:
+                continue
+            sources = [view_of(operand) for operand in user.operands]
+            reshapes = all(op.name == "reshape" for view in sources for op in view.ops)
+            lone = all(
+                v.source in totals and v.source in pending and len(self.tiling.readers[v.source]) == 1
+                for v in sources
+            )
+            if reshapes and lone:
+                totals[user.result] = [term for view in sources for term in totals.pop(view.source)]
+                pending.append(user.result)
+        # The additions that the body now does must not be copied again.
+        self.tiling.values.update({value: value for value in pending if value not in totals})
+        return totals
+
+    def _accumulate(self, terms: Sequence[Value]) -> Value:
+        op, total = terms[0].op, Tensor(current_builder().input(terms[0].type))
+        assert op
+        with tagged(op.tags):
+            if op.name == "scatter":
+                rest = map(self._read, op.operands[1:], self.group.dimension.members[op].operand_axes[1:])
+                return current_builder().emit(op.definition, [total.value, *rest], op.attrs)[0]
+            return reduce(
+                Tensor.__add__, (reshape(Tensor(self.inner[v, None]), total.sizes) for v in terms), total
+            ).value
+
+    def _finish_sum(self, value: Value, partials: Tensor) -> None:
+        assert value.op
+        with tagged(value.op.tags):
+            total = reshape(reduction.sum.bind(partials, axis=(0,), keepdims=True), value.shape)
+            if value.op.name == "scatter" and fill_value(value.op.operands[0]) != 0:
+                total = Tensor(self.tiling.value(value.op.operands[0])) + total
+        self.tiling.values[value] = total.value
+
+    def _chunks(self, totals: Sequence[Value]) -> Size:
+        """It depends on sizes alone, so sums come out the same on any number of threads."""
+        tiles = ceil_div(self.extent, self.step)
+        if not totals:
+            return tiles
+        affordable = _PARTIAL_BYTES // max(sum(estimate(value.type.nbytes) for value in totals), 1)
+        return min_size(tiles, min(max(affordable // _MIN_CHUNKS, 1) * _MIN_CHUNKS, _MAX_CHUNKS))
+
+    def _emit(self, op: Op, axes: Sequence[int | None], axis: int | None = None) -> Value:
+        attrs = op.attrs
+        if axis is not None and "shape" in attrs:
+            attrs = attrs.updated(shape=self._cut_type(op.result, axis).shape)
+        operands = list(map(self._read, op.operands, axes))
+        with tagged(op.tags):
+            return current_builder().emit(op.definition, operands, attrs)[0]
+
+    def _read(self, value: Value, axis: int | None) -> Value:
+        if (value, axis) not in self.inner:
+            op = value.op
+            if op and op.has("view") and (axes := (None,) if axis is None else operand_axes(op, axis)):
+                self.inner[value, axis] = self._emit(op, axes, axis)
+            elif op and axis is None and is_repeatable(value):
+                self.inner[value, axis] = self._emit(op, ())
+            else:
+                self.operands.append(Read(value, axis))
+                self.inner[value, axis] = current_builder().input(
+                    value.type if axis is None else self._cut_type(value, axis)
+                )
+        return self.inner[value, axis]
+
+    def _cut_type(self, value: Value, axis: int) -> TensorType:
+        return value.type.with_size(axis, value.shape[axis] // self.extent * self.count)

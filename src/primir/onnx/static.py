@@ -18,7 +18,9 @@ from primir.ops.core.elementwise import maximum, minimum
 from primir.ops.core.sources import size_of
 from primir.ops.core.views import reshape, slice_axis
 from primir.ops.promotion import cast
-from primir.shape import Expr, Size, evaluate, symbols_in
+from primir.ops.registry import operators
+from primir.ops.tensor import scalar
+from primir.shape import Expr, Size, evaluate, fresh_symbol, symbols_in
 
 
 class NotStatic(UnsupportedError):
@@ -86,6 +88,22 @@ def _signed_size(x: Tensor) -> Size:
     # Size arithmetic must not overflow on the extremes that stand for "to the end".
     x = minimum(maximum(x, -(1 << 48)), 1 << 48)
     return size_of(maximum(x, 0)) - size_of(maximum(-x, 0))
+
+
+def abbreviated(x: Tensor) -> Tensor:
+    """`x` with one new symbol for each size that is an expression in data.
+
+    Nothing can be proved about such sizes anyway, and their products have hundreds of terms.
+    """
+    from_data = symbols_in(size for builder in _builders() for size in builder.bound_sizes.values())
+    sizes = list(x.sizes)
+    for axis, size in enumerate(sizes):
+        if isinstance(size, Expr) and len(size.terms) > 2 and size.symbols & from_data:
+            sizes[axis] = fresh_symbol()
+            value = scalar(size, INT64)
+            operators["bind_size"].bind(value, binds=sizes[axis], at_least=False)
+            current_builder().bound_sizes[value.value] = sizes[axis]
+    return reshape.bind(x, shape=tuple(sizes))
 
 
 def _element(x: Tensor, position: int) -> Tensor:

@@ -12,7 +12,7 @@ from primir.ir.types import FLOAT32, FLOAT64, HALF_DTYPES, INT64
 from primir.onnx.limits import MAX_PIECES
 from primir.onnx.registry import choose, converts, internal, pr, stored
 from primir.onnx.scope import Call
-from primir.onnx.static import elements, signed_sizes_of, sizes_of, static
+from primir.onnx.static import abbreviated, elements, signed_sizes_of, sizes_of, static
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
 from primir.ops.core.sources import require_size, size_of
@@ -106,6 +106,7 @@ def _(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) ->
         x = internal.slice_axis(
             x, axis, first if count != 0 else 0, step if count not in (0, 1) else 1, count
         )
+        x = abbreviated(x)
     return x
 
 
@@ -174,22 +175,21 @@ def _(
     choose(dict.fromkeys(["constant", "edge", "reflect", "wrap"]), mode, "mode")
     amounts = signed_sizes_of(pads)
     axes = range(x.ndim) if axes is None else static(axes, "axes")
-    widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
+    fill = {"constant_values": value if constant_value is None else pr.reshape(constant_value, ())}
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        widths[axis] = (before, after)
-    added = [(max_size(before, 0), max_size(after, 0)) for before, after in widths]
+        widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
+        widths[axis] = (max_size(before, 0), max_size(after, 0))
+        # A negative amount removes elements. Only a constant can stand in for more than there are.
+        if mode == "constant":
+            x = abbreviated(_trimmed(pr.pad(x, widths, **fill), axis, -before, -after))
+        else:
+            x = abbreviated(pr.pad(_trimmed(x, axis, -before, -after), widths, mode=mode))
+    return x
 
-    def trimmed(x: Tensor) -> Tensor:
-        for axis, (before, after) in enumerate(widths):
-            head, tail = max_size(-before, 0), max_size(-after, 0)
-            x = internal.slice_axis(x, axis, head, 1, x.sizes[axis] - head - tail)
-        return x
 
-    # A negative amount removes elements. Only a constant can stand in for more than there are.
-    if mode != "constant":
-        return pr.pad(trimmed(x), added, mode=mode)
-    fill = value if constant_value is None else pr.reshape(constant_value, ())
-    return trimmed(pr.pad(x, added, constant_values=fill))
+def _trimmed(x: Tensor, axis: int, head: Size, tail: Size) -> Tensor:
+    head, tail = max_size(head, 0), max_size(tail, 0)
+    return internal.slice_axis(x, axis, head, 1, x.sizes[axis] - head - tail)
 
 
 @converts("DepthToSpace")

@@ -11,7 +11,7 @@ from primir.ops.core.reduction import min, sum, unreduce
 from primir.ops.core.sources import iota
 from primir.ops.core.views import expand_dims, numel, pad_axis, reshape, windows
 from primir.ops.library.nn.arguments import check_choice
-from primir.ops.library.nn.pooling import _overhanging, first_max
+from primir.ops.library.nn.pooling import first_max
 from primir.ops.library.nn.sliding import Window, unfold
 from primir.ops.operator import declare
 from primir.ops.promotion import cast
@@ -35,7 +35,7 @@ def _(
     check_choice("reduction", reduction, ("max", "argmax", "sum", "mean", "padded_mean"))
     declared = list(map(Window, kernel, stride, dilation, before, after))
     # Padding that depends on a size is made to fit the last window, so nothing overhangs it.
-    slides = [_overhanging(w) if ceil_mode and isinstance(w.after, int) else w for w in declared]
+    slides = [w.overhanging() if ceil_mode and isinstance(w.after, int) else w for w in declared]
     space, elements = x.sizes[-len(slides) :], tuple(range(x.ndim - len(slides) + 1, x.ndim + len(slides), 2))
     if reduction in ("max", "argmax"):
         patches = unfold(x, slides, -math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min)

@@ -1,6 +1,5 @@
 """Pooling: reductions over windows, or over bins whose count is given."""
 
-import builtins
 import math
 from collections.abc import Callable
 from functools import partial
@@ -46,15 +45,10 @@ def _slides(x: Tensor, rank: int, kernel_size: Any, stride: Any, padding: Any, d
     return list(map(Window, sizes, steps, per_axis("dilation", dilation, rank, 1), pads, pads))
 
 
-def _overhanging(window: Window) -> Window:
-    """Room for a last, partial window, as long as it starts before the input ends."""
-    return window._replace(after=builtins.min(window.after + window.step, window.span) - 1)
-
-
 def _max_pool(rank: int, x: Tensor, *, ceil_mode: bool, **window: Any) -> Tensor:
     slides = _slides(x, rank, **window)
     lowest = extreme(x.dtype, largest=False)
-    patches = unfold(x, list(map(_overhanging, slides)) if ceil_mode else slides, lowest)
+    patches = unfold(x, [w.overhanging() for w in slides] if ceil_mode else slides, lowest)
     return first_max(patches, range(1 - 2 * rank, 0, 2))
 
 
@@ -69,7 +63,7 @@ def _average_pool(
 ) -> Tensor:
     slides = _slides(x, rank, dilation=1, **window)
     total = sum(
-        unfold(x, list(map(_overhanging, slides)) if ceil_mode else slides), range(1 - 2 * rank, 0, 2)
+        unfold(x, [w.overhanging() for w in slides] if ceil_mode else slides), range(1 - 2 * rank, 0, 2)
     )
     if divisor_override == 0:
         raise ArgumentError("divisor_override cannot be 0")

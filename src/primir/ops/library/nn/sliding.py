@@ -22,6 +22,10 @@ class Window(NamedTuple):
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
+    def overhanging(self) -> "Window":
+        """With room for a last, partial window, as long as that starts before the input ends."""
+        return self._replace(after=min(self.after + self.step, self.span) - 1)
+
 
 def unfold(x: Tensor, slides: Sequence[Window], fill: float = 0) -> Tensor:
     """Replaces each spatial axis by two: the window's positions, and the elements in it."""

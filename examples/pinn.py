@@ -73,7 +73,7 @@ def main(argv=None):
         "--checkpoint", type=Path, help="save Adam's run here, and resume from it if it exists"
     )
     args = options.parse_args(argv)
-    steps, iterations = (400, 50) if args.quick else (4000, 1000)
+    steps, iterations = (800, 100) if args.quick else (4000, 1000)
 
     step, run = adam_training(steps)
     if args.checkpoint and args.checkpoint.exists():

@@ -12,6 +12,7 @@ from primir.backends.reference import run_reference
 from primir.errors import ArgumentTypeError, Error
 from primir.frontend.nests import Tree, flatten, leaf_names, unique_names
 from primir.ir import Builder, Graph, TensorType, active_builder, current_builder
+from primir.ir.collector import collector_paused
 from primir.ir.provenance import name_user_line
 from primir.ops import Tensor, as_tensor
 from primir.ops.tensor import hooks, is_weak, to_array
@@ -63,7 +64,7 @@ def trace_outermost(
     names: Sequence[str],
     weak: Sequence[bool],
 ) -> tuple[Graph, Tree]:
-    with Builder() as builder:
+    with Builder() as builder, collector_paused():
         builder.captured = _Snapshots()
         inputs = list(map(Tensor, map(builder.input, types, unique_names(names)), weak))
         try:

@@ -1,4 +1,4 @@
-"""Kernel selection. An op with a registered kernel stays whole, and so does one with only a reference kernel."""
+"""Kernel selection. An op with a registered kernel stays whole, as does one with only a reference kernel."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from primir.ir import Attrs, Graph, Op, TensorType, Value, current_builder, requ
 from primir.ir.inference import infer
 from primir.kernels.dialect import KernelKey, layouts_of
 from primir.kernels.indices import view_of
+from primir.kernels.reopen import reopened
 from primir.ops.opaque import is_opaque, subject, unwrap, wrap
 from primir.ops.operator import declare
 from primir.transforms.decompose import Decompose, is_composite
@@ -28,17 +29,13 @@ def _(operands: list[TensorType], **attrs: Any) -> Sequence[TensorType]:
     return types
 
 
-def is_lowered(graph: Graph) -> bool:
-    return any(op.name == "kernel" for op in graph.walk())
-
-
 def takes_strides(op: Op) -> bool:
     return op.definition in _EXTERNAL and op.attrs["layout"] == "any"
 
 
 def select_kernels(graph: Graph, backend: str = "cpu") -> Graph:
     """The graph in primitives, for which kernels are generated, and external ops."""
-    return graph if is_lowered(graph) else _Select(backend)(graph)
+    return _Select(backend)(reopened(graph))
 
 
 class _Select(Decompose):

@@ -26,8 +26,9 @@ from primir.kernels.elements import (
 from primir.kernels.indices import Sizes, Strided
 from primir.kernels.loop_ir import I64, POINTER, Function, Module, Reg
 from primir.kernels.target import Target
-from primir.shape import Expr, Size
+from primir.shape import Expr, Size, is_nonnegative
 
+_SHORT_EXTENT = 256
 TASK_SIGNATURE = (POINTER, I64, I64, I64)
 # Statuses. A positive one is the code of a check that failed.
 OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
@@ -207,6 +208,11 @@ class Lanes:
                 from_stored(pointer.load(stored_type(dtype).vector(lanes), mask), dtype), value
             )
         pointer.store(to_stored(value, dtype).splat(lanes), mask)
+
+
+def is_short_and_ragged(extent: Size) -> bool:
+    """As the rows of a tile are. Their vector loop goes outermost, where each mask is computed once."""
+    return isinstance(extent, Expr) and extent.is_symbol and is_nonnegative(_SHORT_EXTENT - extent)
 
 
 def needed(roots: Iterable[Node], order: Sequence[Node], known: Iterable[Node] = ()) -> list[Node]:

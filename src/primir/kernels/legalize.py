@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import groupby
 
-from primir.ir import Graph, Op, Value, is_float
+from primir.ir import Graph, Op, Value, is_float, tagged
 from primir.ir.types import FLOAT32, HALF_DTYPES
 from primir.ops.core.elementwise import fma, where
 from primir.ops.core.matmul import matmul
@@ -18,11 +18,12 @@ from primir.ops.registry import operators
 from primir.ops.tensor import Tensor, filled, scalar
 from primir.rewrite import PatternSet, Rebuild
 from primir.rewrite.patterns import fill_value
-from primir.shape import Expr
+from primir.shape import Expr, fresh_symbol
 from primir.transforms.simplify import rewrite
 
 # A matmul over so few terms is cheaper as element-wise arithmetic, which fuses.
 _MAX_UNROLLED_DEPTH = 4
+_MAX_TRANSPOSED_TERMS = 8
 
 _rules = PatternSet(Tensor, lambda tensor: tensor.value)
 _rules.pattern("stop_gradient(x)")(lambda x: x)
@@ -51,6 +52,29 @@ def _(c: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     if not is_float(a.dtype):
         return sum(expand_dims(a, -1) * expand_dims(b, -3), -2, a.dtype)
     return None
+
+
+@_rules.pattern("permute_dims(x, axes=axes)")
+def _(x: Tensor, axes: tuple[int, ...]) -> Tensor | None:
+    """Nested derivatives transpose sums of products. Computed transposed, they need no strided access."""
+    swaps = axes == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+    return _transposed(x.value) if swaps and _is_derived_product(x.value, _MAX_TRANSPOSED_TERMS) else None
+
+
+def _is_derived_product(value: Value, depth: int) -> bool:
+    op = value.op
+    if not (op and op.tags.derived and depth):
+        return False
+    return op.name == "matmul" or (
+        op.name == "add" and all(_is_derived_product(v, depth - 1) for v in op.operands)
+    )
+
+
+def _transposed(value: Value) -> Tensor:
+    assert value.op
+    a, b = value.op.operands
+    with tagged(value.op.tags):
+        return Tensor(b).mT @ Tensor(a).mT if value.op.name == "matmul" else _transposed(a) + _transposed(b)
 
 
 def _is_one_matrix(value: Value) -> bool:
@@ -129,7 +153,12 @@ class Legalize(Rebuild):
     merges_roles = True
 
     def visit(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        return self.inline(op.regions[0], operands) if op.name == "call" else super().visit(op, operands)
+        if op.name != "call":
+            return super().visit(op, operands)
+        (body,) = op.regions
+        # Two calls may each bind a symbol of the same name, and now share a graph.
+        local = {str(inner.attrs["binds"]): fresh_symbol() for inner in body.ops if inner.name == "bind_size"}
+        return self.inline(Rebuild(local)(body) if local else body, operands)
 
 
 class Contract(Rebuild):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import chain
+from typing import NamedTuple
 
 from primir.ir import Graph, Value, is_float
 from primir.kernels.body import (
@@ -25,7 +26,7 @@ from primir.kernels.body import (
     substitute_counters,
 )
 from primir.kernels.elements import COMBINE, convert, cost_of, identity_of, register_type
-from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, needed, store_roots
+from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_ragged, needed, store_roots
 from primir.kernels.fusion import fold_of, is_repeatable
 from primir.kernels.indices import Fold, Strided, spread_by, view_of
 from primir.kernels.loop_ir import F64, Function, Reg
@@ -39,7 +40,7 @@ _TASK_ELEMENTS = 2048
 _SUM_BLOCK = 64
 _GATHER_COST_PER_LANE = 2
 _ACROSS_LANES_COST = 12
-_WORTH_STASHING = 10
+_WORTH_STASHING = 5
 
 
 def counter(name: str, extent: Size) -> Size:
@@ -107,6 +108,17 @@ def scatter_kernel(spec: KernelSpec) -> list[Stage]:
     return [_copy_stage(spec, [(x, buffer, layout)]), scatter]
 
 
+class _Pass(NamedTuple):
+    """One sweep over a row."""
+
+    reductions: list[Node]
+    stores: list[Store]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [node.args[0] for node in self.reductions] + store_roots(self.stores)
+
+
 class Nest:
     """Loops over `kept` counters, and inside them makes one pass over `reduced` per level of reductions."""
 
@@ -169,6 +181,11 @@ class Nest:
         f, extents = frame.function, [extent_of(c) for c in self.kept]
         elements = numel(extents + [extent_of(c) for c in self.reduced])
         work = elements * (self.cost + 2 * len(self.stores)) // (self.lanes if self.vector is not None else 1)
+        if self.vector in self.kept and is_short_and_ragged(extent_of(self.kept[-1])):
+            self._sweep(
+                Lanes(frame, frame.sizes, {}), self.kept[-1], 0, frame.sizes(extents[-1]), self._all_rows
+            )
+            return Stage(f.name, 1, work)
         last = self.kept[-1] if self.kept and (self.vector in self.kept or not self.reduced) else None
         block = self.lanes * 4 if self.reduced else _TASK_ELEMENTS
         if last is not None:
@@ -185,6 +202,14 @@ class Nest:
                 stop = stop if extents[-1] == 1 else stop.apply("min", start + block)
                 self._sweep(point, last, start, stop, self._row)
         return Stage(f.name, numel(extents), work)
+
+    def _all_rows(self, point: Lanes) -> None:
+        with ExitStack() as loops:
+            self._row(point.at(self._open(loops, self.kept[:-1])))
+
+    def _open(self, loops: ExitStack, counters: Sequence[Expr]) -> dict[str, Reg]:
+        f, sizes = self.frame.function, self.frame.sizes
+        return {str(c): loops.enter_context(f.loop(0, sizes(extent_of(c)))) for c in counters}
 
     def _sweep(
         self, point: Lanes, along: Expr, start: Reg | int, stop: Reg, visit: Callable[[Lanes], None]
@@ -212,52 +237,50 @@ class Nest:
             level[node] = max((level[arg] for arg in node.args), default=0) + (node.kind == "reduce")
         inner_stores = list(filter(self._varies, self.stores))
         passes = [
-            (
+            _Pass(
                 [node for node in self.nodes if node.kind == "reduce" and level[node] == number + 1],
                 [store for store in inner_stores if level[store.node] == number],
             )
             for number in range(max(level.values()) + 1)
         ]
         stashed: dict[Node, Place] = {}
-        for number, (reductions, stores) in enumerate(passes):
-            roots = [node.args[0] for node in reductions] + store_roots(stores)
-            nodes = needed(roots, self.nodes, [*point.values, *stashed])
+        for number, step in enumerate(passes):
+            nodes = needed(step.roots, self.nodes, [*point.values, *stashed])
             point.evaluate(node for node in nodes if not self._varies(node))
-            stashes = self._stashes(nodes, passes[number + 1 :], stashed, point)
-            if roots:
-                self._pass(point, reductions, stores + stashes, roots, dict(stashed))
-            stashed |= {store.node: store.place for store in stores + stashes}
+            stores = step.stores + self._stashes(nodes, passes[number + 1 :], stashed, point)
+            if step.roots:
+                self._pass(point, step.reductions, stores, step.roots, stashed)
+            overwritten = {store.place for store in stores}
+            stashed = {node: place for node, place in stashed.items() if place not in overwritten}
+            stashed |= {store.node: store.place for store in stores if self._varies(store.node)}
         outer_stores = [store for store in self.stores if not self._varies(store)]
         point.evaluate(needed(store_roots(outer_stores), self.nodes, point.values))
         for store in outer_stores:
             point.store(store)
 
     def _stashes(
-        self,
-        nodes: list[Node],
-        later: list[tuple[list[Node], list[Store]]],
-        stashed: dict[Node, Place],
-        point: Lanes,
+        self, nodes: list[Node], later: list[_Pass], stashed: dict[Node, Place], point: Lanes
     ) -> list[Store]:
         """A costly value that a later pass needs again waits in an output that only the last pass writes."""
-        roots = [
-            n for reductions, stores in later for n in [r.args[0] for r in reductions] + store_roots(stores)
-        ]
-        computed = {node for node in nodes if self._varies(node)}
-        pending = (
-            [*self.nodes] if not later else needed(roots, self.nodes, [*computed, *point.values, *stashed])
-        )
-        reused = dict.fromkeys(arg for node in pending for arg in node.args if arg in computed and later)
-        final = [stores for _, stores in later if stores][-1:] if later and not later[-1][0] else []
-        free = [store for stores in final for store in stores if store.place not in stashed.values()]
+        later = [step for step in later if step.roots]
+        if not later or later[-1].reductions:
+            return []
+        roots, known = [root for step in later for root in step.roots], [*point.values, *stashed]
+        computed = set(filter(self._varies, nodes))
+        reused = dict.fromkeys(arg for n in needed(roots, self.nodes, [*computed, *known]) for arg in n.args)
+        reused |= dict.fromkeys(roots)
+        taken = {place for node, place in stashed.items() if node in reused}
+        free = [store for store in later[-1].stores if store.place not in taken]
         stashes = []
-        for node in reused:
-            cost = sum(cost_of(n.op) for n in needed([node], self.nodes, [*point.values, *stashed]) if n.op)
+        for node in filter(computed.__contains__, reused):
+            cost = sum(cost_of(n.op) for n in needed([node], self.nodes, known) if n.op)
             lender = next((store for store in free if store.node.dtype == node.dtype), None)
-            if cost >= _WORTH_STASHING and lender and later[-1][1]:
+            if cost >= _WORTH_STASHING and lender:
                 free.remove(lender)
                 stashes.append(Store(lender.place, node))
-        return stashes
+        # A value that is computed again may need the very stash that its sibling would overwrite.
+        complete = len(stashes) == len(computed.intersection(reused))
+        return [store for store in stashes if complete or store.place not in stashed.values()]
 
     def _pass(
         self,
@@ -297,7 +320,7 @@ class Nest:
             else [total for total in totals if total.start_blocks()]
         )
         with ExitStack() as loops:
-            counters = {str(c): loops.enter_context(f.loop(0, point.sizes(extent_of(c)))) for c in outer}
+            counters = self._open(loops, outer)
             start, stop = f.constant(0), point.sizes(extent_of(last))
             if blocked:
                 start = loops.enter_context(f.loop(0, stop, block))

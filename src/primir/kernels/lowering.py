@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from primir.ir import Attrs, Builder, Graph, Op, Value, current_builder, current_tags, tagged
 from primir.kernels import dialect
+from primir.kernels.external import takes_strides
 from primir.kernels.fusion import Group, group_ops, is_repeatable, reads_memory
 from primir.kernels.indices import Strided, View, view_of
 from primir.kernels.matmul import choose_tile
@@ -107,7 +108,7 @@ class _Placement(Rebuild):
             usable = False
         elif reader.name == "tile":
             usable = not view.ops and bool(self._fix(value, self.layouts[value]))
-        elif not _is_kernel(reader):
+        elif not (_is_kernel(reader) or takes_strides(reader)):
             usable = not view.ops and self._fix(value, Strided.dense(value.shape)).is_dense
         else:
             usable = view.strided(self._fix(view.source, self._best_layout(view))) is not None

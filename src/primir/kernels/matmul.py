@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from primir.kernels.body import Body, Domain, Place, Store, slope
 from primir.kernels.elements import cost_of, stored_type
-from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage
+from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_ragged
 from primir.kernels.indices import Sizes, Strided
 from primir.kernels.loop_ir import Reg
 from primir.kernels.micro_kernels import CACHE_LINE, Tile, multiply_panel, pack_panel
@@ -30,7 +31,10 @@ def choose_tile(target: Target, dtype: np.dtype, rows: Size, columns: Size) -> T
     vector = stored_type(dtype).vector(lanes)
 
     def padding(extent: Size, step: int) -> float:
-        return -(-extent // step) * step / max(extent, 1) if isinstance(extent, int) else 1 + step / 256
+        if isinstance(extent, int):
+            return -(-extent // step) * step / max(extent, 1)
+        # Sizes that are not known yet are more often than not multiples of 8.
+        return 1 + step / 1024 + (0.03 if 8 % step and step % 8 else 0)
 
     def cost(tile: Tile) -> float:
         fmas, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
@@ -215,19 +219,25 @@ class _Matmul:
         frame, vector = self.frame, self.tile.vector
         first_row, first_column = sizes(self.row), sizes(self.column)
         given = next(node for node in self.nodes if node.kind == "given")
-        with frame.function.loop(0, rows) as row:
+        whole = exact_quotient(self.columns, vector.lanes) is not None
+
+        def visit(row: Reg, column: Reg, mask: Reg | None) -> None:
             point = Lanes(frame, sizes.bound({str(self.row): first_row + row}), {})
+            here = point.along(self.column, first_column + column, vector.lanes, mask)
+            here.values[given] = product.at(row * self.tile.width + column, vector).load(vector)
+            here.evaluate(self.nodes)
+            for store in self.stores:
+                here.store(store)
 
-            def step(column: Reg, mask: Reg | None) -> None:
-                here = point.along(self.column, first_column + column, vector.lanes, mask)
-                here.values[given] = product.at(row * self.tile.width + column, vector).load(vector)
-                here.evaluate(self.nodes)
-                for store in self.stores:
-                    here.store(store)
+        def down_rows(column: Reg, mask: Reg | None) -> None:
+            with frame.function.loop(0, rows) as row:
+                visit(row, column, mask)
 
-            frame.vector_loop(
-                0, columns, exact_quotient(self.columns, vector.lanes) is not None, vector.lanes, step
-            )
+        if is_short_and_ragged(self.columns):
+            frame.vector_loop(0, columns, whole, vector.lanes, down_rows)
+        else:
+            with frame.function.loop(0, rows) as row:
+                frame.vector_loop(0, columns, whole, vector.lanes, partial(visit, row))
 
 
 def columns_are_outer(row_stride: Size | None, column_stride: Size | None, rows: Size, columns: Size) -> bool:

@@ -73,13 +73,26 @@ def find_dimensions(graph: Graph, target: Target, allow_sums: bool) -> list[Dime
     for op, member in candidates:
         dimensions[find((op.result, member.axis))].members.setdefault(op, member)
     for dimension in dimensions.values():
+        for op in [op for op in dimension.members if _is_epilogue_outside(op, dimension)]:
+            del dimension.members[op]
         sizes = {
             size for member in dimension.members.values() for read in member.reads for size in read.sizes
         }
-        smallest = min(sizes, key=lambda size: (estimate(size), str(size)))
+        smallest = min(sizes, key=lambda size: (estimate(size), str(size)), default=0)
         if all(exact_quotient(size, smallest) is not None for size in sizes):
             dimension.extent = smallest
     return sorted((d for d in dimensions.values() if d.extent != 0), key=lambda d: -_bytes_covered(d))
+
+
+def _is_epilogue_outside(op: Op, dimension: Dimension) -> bool:
+    """A bias after a matmul that is too large for the group costs nothing where it is."""
+    cut = [read.value for read in dimension.members[op].reads if read.axis is not None]
+    return (
+        op.has("elementwise")
+        and len(cut) == 1
+        and bool(cut[0].made_by("matmul"))
+        and cut[0].op not in dimension.members
+    )
 
 
 def _bytes_covered(dimension: Dimension) -> int:
@@ -98,8 +111,12 @@ def _roles(op: Op, target: Target, allow_sums: bool) -> Iterator[Member]:
         shared = (read.value for read in reads if read.axis is None)
         if op.name != "matmul" or all(estimate(value.type.nbytes) <= limit for value in shared):
             yield Member(axis, axes, reads)
+    is_partial = (
+        bool(view_of(op.operands[0]).source.made_by("tile")) and op.name == "sum" and op.attrs["axis"] == (0,)
+    )
     if (
         allow_sums
+        and not is_partial
         and (axes := summed_axes(op))
         and estimate(op.result.type.nbytes) <= limit * (4 if op.name == "scatter" else 1)
     ):

@@ -22,6 +22,7 @@ from primir.rewrite.patterns import fill_value
 from primir.shape import Size, ceil_div, estimate, max_size, min_size, symbol
 
 _MAX_ROUNDS = 6
+_MIN_INNER_TILES = 4
 MAX_TILE_DEPTH = 3
 # Rows that a tile gives a matmul at least, so that reading the other matrix is paid back.
 _MIN_MATMUL_ROWS = 48
@@ -114,7 +115,10 @@ class _Group:
         extent = self.dimension.extent
         if not (self.sums or (self.matmuls and self.anchors > 1)) or not self.outputs:
             return False
-        if depth and estimate(self._per_unit(self.scratch) * extent) <= self.target.l2_bytes // 2:
+        spills = estimate(self._per_unit(self.scratch) * extent) > self.target.l2_bytes // 2
+        if depth and not (
+            spills and (self.step() == 1 or estimate(extent) >= _MIN_INNER_TILES * estimate(self.step()))
+        ):
             return False
         if (
             sum(estimate(op.result.type.nbytes) for op in self.sums if op.result in self.outputs)
@@ -193,7 +197,7 @@ class _Outliner:
         self.tiling, self.group, self.extent = tiling, group, group.dimension.extent
         self.step = step = group.step()
         self.count = (
-            1 if step == 1 else symbol(f"_t{tiling.depth}", step + 1 if isinstance(step, int) else None)
+            1 if step == 1 else symbol(f"_tile{tiling.depth}", step + 1 if isinstance(step, int) else None)
         )
         self.inner: dict[tuple[Value, int | None], Value] = {}
         self.operands: list[Read] = []
@@ -213,9 +217,8 @@ class _Outliner:
                     self._read(value, axis)
             outputs = [self.inner[value, members[value.op].axis] for value in group.cut_outputs if value.op]
             graph = body.finish(outputs + [self._accumulate(terms) for terms in totals.values()])
-        graph = tile(
-            Legalize()(graph) if self.count == 1 else graph, self.tiling.target, self.tiling.depth + 1
-        )
+        if self.count == 1:
+            graph = tile(Legalize()(graph), self.tiling.target, self.tiling.depth + 1)
         cut = [
             *self.operands,
             *(Read(value, members[value.op].axis) for value in group.cut_outputs if value.op),

@@ -223,7 +223,7 @@ def as_tensor(x: Any) -> Tensor:
 
 def to_array(x: Any) -> np.ndarray:
     """`x` as a NumPy array of one of our dtypes."""
-    if isinstance(x, np.ma.MaskedArray):
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise ArgumentTypeError("masked arrays are not supported; pass the filled data and the mask")
     foreign = not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__")
     array = np.from_dlpack(x) if foreign else np.asarray(x)

@@ -10,6 +10,7 @@ import numpy as np
 
 from primir import errors
 from primir.ir import Graph
+from primir.ir.collector import collector_paused
 from primir.kernels.frame import OUT_OF_MEMORY, PYTHON_ERROR
 from primir.kernels.matmul import pack_weight
 from primir.runtime.compiler import Code, compile_variant, depends_on_data
@@ -44,7 +45,7 @@ class NativeRunner(Runner):
 
     def _variant(self, assumptions: Assumptions) -> Variant:
         key = assumptions.guards
-        with compile_lock:
+        with compile_lock, collector_paused():
             if key not in self._codes:
                 self._codes[key] = compile_variant(self.graph, assumptions, self.guards)
                 self.compilations += 1

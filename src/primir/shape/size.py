@@ -182,7 +182,9 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
 @_memoised
 def estimate(size: Size) -> int:
     """The size as cost models see it, which affects speed alone."""
-    return evaluate(size, dict.fromkeys(symbols_in([size]), _TYPICAL_SYMBOL))
+    atoms = size.atoms if isinstance(size, Expr) else ()
+    bounded = {atom.text: estimate(atom.args[0]) - 1 for atom in atoms if atom.kind == "symbol" and atom.args}
+    return evaluate(size, dict.fromkeys(symbols_in([size]), _TYPICAL_SYMBOL) | bounded)
 
 
 def is_nonnegative(size: Size) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from primir.backends.cpu.emitter import emit_module
 from primir.kernels.loop_ir import Module
 from primir.kernels.target import AVX2, AVX512, BASELINE, NEON, Target
 
+# The loop IR has already hoisted what these would find, and they take 40% of the time.
+_SKIPPED_PASSES = ("lsr", "machine-licm", "cgp")
 _library_numbers = itertools.count()
 
 
@@ -54,8 +57,20 @@ def compile_object(module: Module, exported: Iterable[str], machine: Machine | N
     """Only LLVM's back end runs. A context of its own lets every byte of the compilation go."""
     machine = machine or host()
     text = f'target triple = "{machine.triple}"\n' + emit_module(module, machine.target, frozenset(exported))
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed, _lean_pipeline():
         return _target_machine(machine).emit_object(parsed)
+
+
+@contextmanager
+def _lean_pipeline() -> Iterator[None]:
+    """LLVM's options belong to the process, where Numba may be a neighbour, so they are put back."""
+    for name in _SKIPPED_PASSES:
+        llvm.set_option("primir", f"-disable-{name}=true")
+    try:
+        yield
+    finally:
+        for name in _SKIPPED_PASSES:
+            llvm.set_option("primir", f"-disable-{name}=false")
 
 
 class Library:
@@ -64,7 +79,7 @@ class Library:
     def __init__(self, code: bytes, exported: Iterable[str], imported: Mapping[str, int]) -> None:
         _target_machine(host())
         # A shared JIT would keep a few kilobytes of each library that it has closed.
-        self._jit = llvm.create_lljit_compiler(suppress_errors=True)
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name, address in imported.items():
             builder.import_symbol(name, address)

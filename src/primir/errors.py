@@ -43,8 +43,23 @@ class UnsupportedError(Error, NotImplementedError):
     """The request is valid, but primir lacks the op or the rule."""
 
 
+class KernelError(Error, RuntimeError):
+    """A user's kernel failed, or gave something other than its shape rule says."""
+
+
 class FormatError(Error, ValueError):
     """A file or a text cannot be read."""
+
+
+class ParseError(FormatError):
+    """A program's text cannot be read. `line` and `column` count from 1."""
+
+    def __init__(self, message: str, line: int, column: int) -> None:
+        super().__init__(message, line, column)
+        self.message, self.line, self.column = message, line, column
+
+    def __str__(self) -> str:
+        return f"line {self.line}, column {self.column}: {self.message}"
 
 
 class VerifyError(Error, ValueError):

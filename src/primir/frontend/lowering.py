@@ -17,7 +17,7 @@ _TYPICAL_SIZE = 64
 
 
 def lower(program: Program, backend: str = "cpu", sizes: Mapping[str, int] | None = None) -> Program:
-    """The program in the kernel dialect. Kernel ops have `op_name`, `kernel_name` and `kernel_key` in `attrs`.
+    """The program in the kernel dialect. Kernel ops have an `op_name`, `kernel_name` and `kernel_key`.
 
     Symbolic sizes stay symbolic. Those that meet in a broadcast must be equal in each call of the result,
     unless the example `sizes` make one of them 1.
@@ -32,4 +32,4 @@ def lower(program: Program, backend: str = "cpu", sizes: Mapping[str, int] | Non
         if not isinstance(size, Integral) or size < 0:
             raise ArgumentError(f"the size {name} must be a non-negative integer, not {size!r}")
         known[name] = int(size)
-    return Program(lower_variant(program.graph, known), backend)
+    return Program(lower_variant(program.graph, known, backend), backend)

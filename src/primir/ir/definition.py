@@ -10,6 +10,8 @@ from primir.errors import ArgumentError, suggestion
 
 REQUIRED: Any = object()
 GRAD_SUFFIX = "_grad"
+IMPLICIT_ATTRS = frozenset({"absent", "fresh"})
+"""Any op may have these: its absent operands, and the sizes that stand for its shape rule's fresh symbols."""
 
 
 class OperandSpec(NamedTuple):
@@ -36,6 +38,8 @@ class OpDef:
     forward: OpDef | None = None
     """For `<op>_grad`, the op that it differentiates."""
     rules: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    inplace: tuple[tuple[int, str], ...] = ()
+    """Each result that a kernel can write over an operand, by position, with that operand's name."""
 
     def attach(self, interface: str, rule: Callable[..., Any]) -> None:
         if interface in self.rules:
@@ -61,7 +65,9 @@ class OpDef:
 
 def keywords(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
     """The attributes that a rule takes. It sees absent operands as None instead."""
-    return {name: value for name, value in attrs.items() if name != "absent"} if "absent" in attrs else attrs
+    if "absent" in attrs or "fresh" in attrs:
+        return {name: value for name, value in attrs.items() if name not in IMPLICIT_ATTRS}
+    return attrs
 
 
 definitions: dict[str, OpDef] = {}

@@ -12,7 +12,7 @@ from primir.ir.attrs import Attrs
 from primir.ir.definition import OpDef
 from primir.ir.graph import Graph
 from primir.ir.types import TensorType
-from primir.shape import Relation, Shape, Size
+from primir.shape import Relation, Shape, Size, symbols_in
 
 
 class Requirement(NamedTuple):
@@ -68,7 +68,18 @@ def _run_rule(
             results = op.rules["derived_shape"](op, types, attrs)
     finally:
         _requirements.reset(token)
-    return (results,) if isinstance(results, TensorType) else tuple(results), tuple(requirements)
+    results = (results,) if isinstance(results, TensorType) else tuple(results)
+    if "fresh" in attrs:
+        sizes = dict(zip(new_symbols(results, types, attrs.without("fresh")), attrs["fresh"]))
+        results = tuple(type.substitute(sizes) for type in results)
+    return results, tuple(requirements)
+
+
+def new_symbols(results: Sequence[TensorType], operands: Sequence[TensorType], attrs: Attrs) -> list[str]:
+    """The symbols that a shape rule made up, in the order in which its results mention them."""
+    known = symbols_in([*(size for type in operands for size in type.shape), *attrs.sizes()])
+    names = (name for type in results for size in type.shape for name in sorted(symbols_in([size]) - known))
+    return list(dict.fromkeys(names))
 
 
 _memoised_rule = lru_cache(maxsize=1 << 13)(_run_rule)

@@ -3,7 +3,7 @@
 `core` holds the primitives. `library` holds everything that decomposes into them.
 """
 
-from primir.ops import library
+from primir.ops import library, opaque
 from primir.ops.core import control, elementwise, gather, matmul, reduction, sources, views
 from primir.ops.tensor import Tensor, Zero, as_tensor
 
@@ -16,6 +16,7 @@ __all__ = [
     "gather",
     "library",
     "matmul",
+    "opaque",
     "reduction",
     "sources",
     "views",

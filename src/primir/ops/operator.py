@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,8 +19,8 @@ from primir.ops.contents import fold_constants
 from primir.ops.expansion import composite_types
 from primir.ops.promotion import DTYPE_CLASSES, broadcast_together, promote
 from primir.ops.records import Record, read_records
-from primir.ops.registry import exports, operators
-from primir.ops.tensor import Tensor, as_tensor, is_weak
+from primir.ops.registry import exports, extended, operators
+from primir.ops.tensor import Tensor, as_tensor, hooks, is_weak
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,6 +28,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _interface(name: str, doc: str) -> Callable[[Operator, F], F]:
     def attach(self: Operator, rule: F) -> F:
         self.definition.attach(name, rule)
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("primir."):
+            extended.add(self.definition)
         return rule
 
     attach.__doc__ = doc
@@ -104,11 +107,16 @@ class Operator:
         if "elementwise" in op.traits:
             tensors = broadcast_together(tensors)
         attrs = self._attributes(given, tensors[0].ndim if tensors else 0)
-        result = self.bind(*tensors, **attrs, **({"absent": tuple(absent)} if absent else {}))
+        if absent:
+            attrs["absent"] = tuple(absent)
+        result = self.bind(*tensors, **attrs)
         return Tensor(result.value, True) if weak and "dtype" not in attrs else result
 
     def bind(self, *operands: Tensor, regions: tuple[Graph, ...] = (), **attrs: Any) -> Any:
-        values = current_builder().emit(self.definition, [x.value for x in operands], Attrs(attrs), regions)
+        op, frozen = self.definition, Attrs(attrs)
+        if "primitive" not in op.traits and "shape" in op.rules and not regions:
+            frozen = hooks["fresh_sizes"](op, operands, frozen)
+        values = current_builder().emit(op, [x.value for x in operands], frozen, regions)
         if len(self.record.results) == 1 and not regions:
             return Tensor(values[0])
         return self._results(*map(Tensor, values)) if self._results else list(map(Tensor, values))
@@ -161,6 +169,10 @@ class Operator:
         dtypes = {t.dtype for spec, t in zip(op.operands, types) if spec.name in self.record.promoted}
         if len(dtypes) > 1 or not all(map(DTYPE_CLASSES[self.record.dtypes], dtypes)):
             raise ArgumentTypeError(f"the operands must share one dtype of the class {self.record.dtypes!r}")
+        if any(t.dtype != BOOL for spec, t in zip(op.operands, types) if spec.name == "condition"):
+            raise ArgumentTypeError("the condition must be boolean")
+        if op.name == "bitcast" and attrs["dtype"].itemsize != types[0].dtype.itemsize:
+            raise ArgumentTypeError(f"{attrs['dtype']} has another width")
         shape = same_shape([t.shape for t in types], "the operands' shapes must be equal")
         return TensorType(shape, BOOL if "predicate" in op.traits else attrs.get("dtype") or dtypes.pop())
 

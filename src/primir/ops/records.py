@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from primir.errors import FormatError, suggestion
-from primir.ir.definition import AttrSpec, OpDef, OperandSpec
+from primir.ir.definition import IMPLICIT_ATTRS, AttrSpec, OpDef, OperandSpec
 from primir.ops.attributes import NORMALIZERS
 from primir.ops.promotion import DTYPE_CLASSES
 
@@ -33,9 +33,11 @@ TRAITS = {
     "may_fail": "checks its data, and raises at run time",
     "ordered": "never merges, moves or dies",
 }
+# Passes give these attributes a meaning on any op.
+_RESERVED_ATTRS = {*IMPLICIT_ATTRS, "regions", "cotangents", "wanted", "missing"}
 _KEYS = (
     *("doc", "primitive", "namespace", "operands", "attrs", "results", "regions"),
-    *("signature", "dtypes", "promote", "traits", "domain", "samples"),
+    *("signature", "dtypes", "promote", "traits", "inplace", "domain", "samples"),
 )
 
 
@@ -58,8 +60,16 @@ def read_records(path: str | os.PathLike[str], namespace: str) -> list[Record]:
     """Top-level keys that start with `_` only hold anchors."""
     path = Path(path)
     try:
-        entries = yaml.load(path.read_bytes(), Loader=yaml.CSafeLoader) or {}
-    except (yaml.YAMLError, OSError) as error:
+        entries = _load(path.read_bytes())
+    except OSError as error:
+        raise FormatError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"{path}:{mark.line + 1}:{mark.column + 1}" if mark else path
+        raise FormatError(f"{where}: {' '.join(filter(None, (error.problem, error.context)))}") from None
+    except yaml.YAMLError as error:
+        raise FormatError(f"{path} is not text in UTF-8: {str(error).splitlines()[0]}") from None
+    except (ValueError, RecursionError) as error:
         raise FormatError(f"{path}: {error}") from None
     if not isinstance(entries, dict):
         raise FormatError(f"{path}: expected a mapping from op names to records")
@@ -67,10 +77,28 @@ def read_records(path: str | os.PathLike[str], namespace: str) -> list[Record]:
     for name, entry in entries.items():
         try:
             if not str(name).startswith("_"):
-                records.append(_record(_identifier(name), entry, path.stem, namespace))
+                records.append(_record(_identifier(name, "the file"), entry, path.stem, namespace))
         except (FormatError, TypeError, AttributeError) as error:
             raise FormatError(f"{path}: in the record of {name!r}: {error}") from None
     return records
+
+
+def _load(data: bytes) -> Any:
+    """As `yaml.safe_load`, which would let a key that is given twice replace its first value."""
+    loader = yaml.CSafeLoader(data)
+    root = loader.get_single_node()
+    nodes, seen = [root], set()
+    for node in nodes:
+        if isinstance(node, yaml.MappingNode) and node not in seen:
+            seen.add(node)
+            keys = set()
+            for key, value in node.value:
+                if str(key.value) in keys:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                keys.add(str(key.value))
+                nodes.append(value)
+    return root and loader.construct_document(root)
 
 
 def _record(name: str, entry: Any, dialect: str, namespace: str) -> Record:
@@ -78,27 +106,38 @@ def _record(name: str, entry: Any, dialect: str, namespace: str) -> Record:
         raise FormatError("a record is a mapping")
     for key in entry:
         _choice(key, _KEYS, "key")
+    entry = {key: value for key, value in entry.items() if value is not None}
     operands = tuple(map(_operand, _names(entry, "operands")))
     if any(spec.variadic for spec in operands[:-1]):
         raise FormatError("only the last of the operands may be variadic")
-    attrs = {_identifier(key): _attr(spec) for key, spec in entry.get("attrs", {}).items()}
+    attrs = {_identifier(key, "attrs"): _attr(key, spec) for key, spec in _mapping(entry, "attrs").items()}
     traits = {_choice(trait, TRAITS, "trait") for trait in _names(entry, "traits")}
-    if entry.get("primitive"):
+    if _typed(entry, "primitive", False, "true or false"):
         traits.add("primitive")
     operand_names = [spec.name for spec in operands]
+    if len({*operand_names, *attrs}) < len(operands) + len(attrs):
+        raise FormatError("'operands' and 'attrs' use a name twice")
     parameters = _names(entry, "signature", [*operand_names, *attrs])
     if sorted(parameters) != sorted({*operand_names, *attrs}):
         raise FormatError("the signature must name each operand and attribute once")
+    results = tuple(_identifier(result, "results") for result in _names(entry, "results", ["out"]))
+    if any(result.startswith("_") for result in results):
+        raise FormatError("a name in 'results' cannot start with an underscore")
+    single = [spec.name for spec in operands if not spec.variadic]
+    inplace = tuple(
+        (results.index(_choice(result, results, "result")), _choice(operand, single, "operand"))
+        for result, operand in _mapping(entry, "inplace").items()
+    )
     return Record(
-        OpDef(name, dialect, operands, attrs, frozenset(traits), _names(entry, "regions")),
-        doc=entry.get("doc", ""),
-        namespace=entry.get("namespace", namespace),
+        OpDef(name, dialect, operands, attrs, frozenset(traits), _names(entry, "regions"), inplace=inplace),
+        doc=_typed(entry, "doc", "", "text"),
+        namespace=_typed(entry, "namespace", namespace, "a name"),
         parameters=parameters,
-        results=_names(entry, "results", ["out"]),
-        dtypes=_choice(entry.get("dtypes", "any"), DTYPE_CLASSES, "dtype class"),
+        results=results,
+        dtypes=_choice(entry.get("dtypes", "any"), DTYPE_CLASSES, "class of 'dtypes'"),
         promoted=tuple(_choice(n, operand_names, "operand") for n in _names(entry, "promote", operand_names)),
-        domain=tuple(entry.get("domain", (-2, 2))),
-        samples=tuple(entry.get("samples", ())),
+        domain=_domain(entry.get("domain", [-2, 2])),
+        samples=tuple(_typed(entry, "samples", [], "a list")),
     )
 
 
@@ -106,27 +145,68 @@ def _names(entry: dict[str, Any], key: str, default: Collection[str] = ()) -> tu
     names = entry.get(key, list(default))
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise FormatError(f"{key!r} must be a list of names, not {names!r}")
+    if len(set(names)) < len(names):
+        raise FormatError(f"{key!r} has a name twice: {names}")
     return tuple(names)
+
+
+def _typed(entry: dict[str, Any], key: str, default: Any, wanted: str) -> Any:
+    if type(value := entry.get(key, default)) is not type(default):
+        raise FormatError(f"{key!r} must be {wanted}, not {value!r}")
+    return value
+
+
+def _domain(bounds: Any) -> tuple[float, float]:
+    match bounds:
+        case [int() | float() as low, int() | float() as high] if low <= high:
+            return low, high
+    raise FormatError(f"'domain' must be [low, high], not {bounds!r}")
+
+
+def _mapping(entry: dict[str, Any], key: str) -> dict[str, Any]:
+    return _typed(entry, key, {}, "a mapping")
 
 
 def _operand(text: str) -> OperandSpec:
     """`x` is required, `x?` optional and `x*` variadic."""
-    return OperandSpec(_identifier(text.rstrip("?*")), text.endswith("?"), text.endswith("*"))
+    name = text[:-1] if text.endswith(("?", "*")) else text
+    return OperandSpec(_identifier(name, "operands"), text.endswith("?"), text.endswith("*"))
 
 
-def _attr(spec: Any) -> AttrSpec:
+def _attr(name: str, spec: Any) -> AttrSpec:
     """`kind`, or `[kind, default]`."""
-    kind, *default = spec if isinstance(spec, list) else [spec]
-    return AttrSpec(_choice(kind, NORMALIZERS, "attribute kind"), *default)
+    try:
+        if name in _RESERVED_ATTRS:
+            raise FormatError("that name is reserved")
+        match spec:
+            case str(kind) | [str(kind)]:
+                return AttrSpec(_choice(kind, NORMALIZERS, "kind"))
+            case [str(kind), default]:
+                return AttrSpec(_choice(kind, NORMALIZERS, "kind"), _default(kind, default))
+        raise FormatError(f"expected a kind or [kind, default], not {spec!r}")
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"in 'attrs', {name!r}: {error}") from None
 
 
-def _identifier(name: Any) -> str:
+def _default(kind: str, value: Any) -> Any:
+    if kind == "float" and isinstance(value, str):
+        return float(value)  # YAML reads 1e-5, which has no point, as text.
+    wanted = {"bool": bool, "str": str, "int": int, "axis": int, "float": int | float}.get(kind, object)
+    if value is not None and not isinstance(value, wanted):  # type: ignore[arg-type]
+        raise FormatError(f"the default {value!r} is not of the kind {kind}")
+    if kind in ("ints", "dtype", "size", "shape"):
+        NORMALIZERS[kind](value, 0)
+    return value
+
+
+def _identifier(name: Any, where: str) -> str:
     if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
-        raise FormatError(f"{name!r} is not a valid name")
+        raise FormatError(f"{name!r} in {where} is not a valid name")
     return name
 
 
 def _choice(name: Any, known: Collection[str], what: str) -> str:
-    if name not in known:
-        raise FormatError(f"unknown {what} {name!r}{suggestion(str(name), known)}")
+    if not isinstance(name, str) or name not in known:
+        hint = suggestion(str(name).lower(), known) or f"; use one of {', '.join(known)}"
+        raise FormatError(f"unknown {what} {name!r}{hint}")
     return name

@@ -10,6 +10,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 exports: dict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
 operators: dict[str, Any] = {}
+extended: set[Any] = set()
+"""The definitions of the ops that have been given a rule or a kernel from outside the package."""
 
 
 def public(namespace: str = "pr", name: str | None = None) -> Callable[[F], F]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
@@ -22,6 +22,7 @@ from primir.runtime.driver import Constant, Driver, Tables, holds
 from primir.runtime.host_steps import HostStep
 from primir.runtime.support import support
 from primir.shape import Expr, Relation, symbols_in
+from primir.transforms.bounds import with_overflow_checks
 from primir.transforms.broadcasts import Assumptions
 
 EXPORTED = ("check", "run")
@@ -88,11 +89,16 @@ def depends_on_data(graph: Graph) -> list[bool]:
 
 
 def build_module(
-    graph: Graph, assumptions: Assumptions, guards: Sequence[Relation], target: Target
+    graph: Graph,
+    assumptions: Assumptions,
+    guards: Sequence[Relation],
+    target: Target,
+    make_driver: Callable[..., Driver] = Driver,
 ) -> tuple[Module, Tables]:
     """`check(dims)` tests a call's sizes and writes those of the outputs. `run` computes them."""
     module, tables = Module(), Tables()
-    lowered, late = to_kernels(graph, assumptions, target), depends_on_data(graph)
+    lowered = with_overflow_checks(to_kernels(graph, assumptions, target), graph)
+    late = depends_on_data(graph)
 
     check = module.define("check", [POINTER], I64, quick=True)
     (dims,) = check.parameters
@@ -112,7 +118,7 @@ def build_module(
     has_loops = any(op.name in ("scan", "while_loop") for op in lowered.walk())
     run = module.define("run", [POINTER] * 4, quick=not has_loops)
     pointers, dims, constants, workspace = run.parameters
-    driver = Driver(
+    driver = make_driver(
         run, Generator(module, target), tables, workspace, constants, _input_sizes(run, graph, dims)[0]
     )
     inputs = [pointers.at(position).load(POINTER) for position in range(len(graph.inputs))]

@@ -20,6 +20,7 @@ from primir.kernels.frame import PYTHON_ERROR
 from primir.kernels.indices import Strided, view_of
 from primir.kernels.loop_ir import BYTE, F64, I32, I64, POINTER, Reg
 from primir.ops.core.views import numel
+from primir.runtime.pool import MIN_PARALLEL_WORK
 from primir.shape import Expr, evaluate
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def emit_host_step(driver: Driver, kernel: Op, pointers: Sequence[Reg]) -> None:
             f.call(f.constant(calling.address_of(function)).to(POINTER), words, returns=I64)
         )
         driver.stop_on_failure()
-    driver.is_heavy = True
+    driver.work += MIN_PARALLEL_WORK  # Its cost is unknown, so a loop around it polls at every step.
     driver.tables.host_steps.append(HostStep(kernel, function))
 
 

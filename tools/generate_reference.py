@@ -91,6 +91,7 @@ def other_names() -> dict[str, Any]:
         else:
             kind = "None" if value is None else type(value).__name__
             variables[name] = "type[Any]" if isinstance(value, type) else PLAIN_TYPES.get(kind, "Any")
+    imports["primir.explain"] = ["find_nan", "profile", "report"]
     return {"imports": imports, "variables": variables, "submodules": SUBMODULES}
 
 
@@ -112,7 +113,7 @@ def generated() -> dict[Path, str]:
             namespace: [f for f in functions_in(namespace) if not f.name.startswith("_")]
             for namespace in (*STUBS, "internal")
         },
-        kinds=[Function(*item).kind for item in operators.items()],
+        kinds=[Function(*item).kind for item in operators.items() if item[1].record.namespace != "user"],
         traits=TRAITS,
     )
     return files

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from primir.errors import ArgumentError
+
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The model's file.")]
 Inputs = Annotated[
     list[str] | None,
@@ -30,4 +32,19 @@ Gradients = Annotated[
         help="Adds NAME_grad, the gradient of the first output's sum by an input or a weight. Repeatable.",
     ),
 ]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", help="Python to run first, which declares ops or passes. Repeatable."
+    ),
+]
 Backend = Annotated[str, typer.Option(help="cpu for native code, or reference for NumPy.")]
+
+
+def load_plugins(files: list[Path] | None) -> None:
+    import runpy
+
+    for file in files or ():
+        if not file.is_file():
+            raise ArgumentError(f"there is no plugin file {file}")
+        runpy.run_path(str(file), run_name=file.stem)

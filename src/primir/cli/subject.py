@@ -53,6 +53,12 @@ class Subject:
             self.shapes = {name: s for name, s in self.shapes.items() if name not in variants.fixed_values}
             return program
 
+    def specialized(self) -> Program:
+        """The program with the sizes fixed that the options give."""
+        inputs = {port.name for port in self.program.inputs}
+        shapes = {name: shape if name in inputs else shape[0] for name, shape in self.shapes.items()}
+        return self.program.specialize(shapes) if shapes else self.program
+
     @property
     def made_up(self) -> list[str]:
         """The inputs that no file gives."""

@@ -1,4 +1,4 @@
-"""All that the commands print. Names come from files, so they are shown as text and never interpreted."""
+"""All that the commands print."""
 
 import sys
 import threading
@@ -6,17 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
+from primir.display import aligned, plain
+
 _QUIET_SECONDS = 2.0
-
-
-def plain(text: object) -> str:
-    """One line, with escapes in place of control characters."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
 def say(text: object) -> None:
     """A result, on standard output."""
     _write(sys.stdout, plain(text))
+
+
+def listing(text: str) -> None:
+    """A program's text, on standard output. Its printer has already escaped every name."""
+    _write(sys.stdout, text.removesuffix("\n"))
 
 
 def note(text: object) -> None:
@@ -25,12 +27,8 @@ def note(text: object) -> None:
 
 
 def table(rows: Iterable[Sequence[object]]) -> None:
-    from rich.cells import cell_len
-
-    cells = [list(map(plain, row)) for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells)]
-    for row in cells:
-        say("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths)).rstrip())
+    for line in aligned(rows):
+        say(line)
 
 
 @contextmanager

@@ -7,7 +7,20 @@ from typing import Any
 import numpy as np
 
 from primir import errors
-from primir.frontend import control, custom_rules, derivatives, lowering, passes, vectorize
+from primir.backends import registry
+from primir.frontend import (
+    control,
+    custom_rules,
+    derivatives,
+    editing,
+    lowering,
+    pass_manager,
+    passes,
+    shapes,
+    text,
+    user_ops,
+    vectorize,
+)
 from primir.frontend.files import load
 from primir.frontend.jit import jit
 from primir.frontend.program import Program, trace
@@ -16,6 +29,9 @@ from primir.ir import TensorType, definitions, guard
 from primir.ir.types import DTYPES
 from primir.ops import Tensor
 from primir.ops.registry import exports
+from primir.shape import fresh_symbol
+
+_ON_PROGRAMS = (editing, pass_manager, shapes, text, user_ops)
 
 
 def functions_of(namespace: str) -> dict[str, Any]:
@@ -31,10 +47,14 @@ def public_names() -> dict[str, Any]:
         **functions_of("pr"),
         **{
             name: getattr(m, name)
-            for m in (control, custom_rules, derivatives, lowering, passes, vectorize)
+            for m in (control, custom_rules, derivatives, lowering, passes, registry, vectorize)
             for name in m.__all__
         },
-        **{item.__name__: item for item in (Program, Tensor, TensorType, guard, jit, load, trace)},
+        **{name: getattr(m, name) for m in _ON_PROGRAMS for name in m.__all__},
+        **{
+            item.__name__: item
+            for item in (Program, Tensor, TensorType, fresh_symbol, guard, jit, load, trace)
+        },
         "primitives": frozenset(name for name, op in definitions.items() if "primitive" in op.traits),
     }
     return names | {"__all__": sorted(names), "__array_api_version__": "2024.12"}

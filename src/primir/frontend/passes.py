@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 
 from primir import transforms
@@ -11,8 +11,10 @@ from primir.errors import ArgumentError, ArgumentTypeError, suggestion
 from primir.frontend.nests import unique_names
 from primir.frontend.program import Program
 from primir.ir import Builder, definition, guard, is_float
+from primir.logs import debug
 from primir.ops import Tensor
 from primir.ops.tensor import filled
+from primir.transforms.decompose import Decompose
 from primir.transforms.forward import or_zeros
 from primir.transforms.memory_budget import fit_budget
 from primir.transforms.recompute import recompute_cheap
@@ -22,19 +24,26 @@ __all__ = ["decompose", "gradients", "recompute", "simplify"]
 
 
 def _names(names: str | Collection[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise ArgumentTypeError(f"expected a name or a collection of names, not {names!r}")
+    return listed  # type: ignore[return-value]
 
 
 def decompose(
     program: Program, whitelist: Collection[str] | None = None, blacklist: Collection[str] | None = None
 ) -> Program:
-    """Replaces composite ops by primitives: those in `whitelist` (default: all) and not in `blacklist`."""
+    """Replaces composite ops by primitives: those in `whitelist` (default: all) and not in `blacklist`.
+
+    The result's `replaced` counts, by name, the ops of `program` that were replaced.
+    """
     allowed = None if whitelist is None else set(map(definition, _names(whitelist)))
     kept = set(map(definition, _names(blacklist or ())))
-    graph = transforms.decompose(
-        program.graph, lambda op: op not in kept and (allowed is None or op in allowed)
-    )
-    return Program(graph, program.backend)
+    run = Decompose(lambda op: op not in kept and (allowed is None or op in allowed))
+    result = Program(run(program.graph), program.backend)
+    result.replaced = dict(run.replaced)
+    debug(__name__, "decompose replaced %s", result.replaced)
+    return result
 
 
 def simplify(program: Program) -> Program:

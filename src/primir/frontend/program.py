@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -35,11 +36,30 @@ class Port(NamedTuple):
     dtype: np.dtype
 
 
+class MissingWeight(np.ndarray):
+    """Stands for a weight that text names. It has the weight's type, and takes no memory."""
+
+    @classmethod
+    def of(cls, type: TensorType) -> MissingWeight:
+        return np.broadcast_to(np.zeros((), type.dtype), type.shape).view(cls)  # type: ignore[arg-type]
+
+
+def require_weights(weights: Mapping[str, Any]) -> None:
+    if missing := [name for name, array in weights.items() if isinstance(array, MissingWeight)]:
+        others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise ArgumentError(
+            f"the program was parsed from text, which holds no array for the weight {missing[0]!r}{others}; "
+            "use pr.parse(text, weights=) or program.with_weights"
+        )
+
+
 class Program:
     """Call it by position or by input name. It compiles on first use, and gives one array or a tuple."""
 
     def __init__(self, graph: Graph, backend: str = "cpu") -> None:
         self.graph, self.backend = graph, backend
+        self.replaced: Mapping[str, int] = {}
+        """If `decompose` or patterns made this program, how many ops of each name they replaced."""
 
     @property
     def inputs(self) -> list[Port]:
@@ -63,6 +83,7 @@ class Program:
 
     @cached_property
     def runner(self) -> Runner:
+        require_weights(self.graph.weights)
         return runner_for(self.backend)(self.graph)
 
     @cached_property
@@ -90,9 +111,14 @@ class Program:
             )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def arrays(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
+        """A call's arguments as one array per input."""
+        return [to_array(_typed(*pair)) for pair in zip(self._arguments(args, kwargs), self.graph.inputs)]
+
     def apply(self, weights: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs with `weights` in place of its own of those names. They may be traced, and so trained."""
         self._check_weight_names(weights)
+        require_weights({**self.graph.weights, **weights})
         builder = active_builder()
         own = (
             Tensor(builder.weight(array, name)) if builder else array
@@ -105,6 +131,7 @@ class Program:
         """A program that has `weights` in place of its own of those names."""
         self._check_weight_names(weights)
         merged = dict(self.graph.weights)
+        require_weights(weights)
         for name, value in weights.items():
             old, merged[name] = merged[name], frozen_copy(to_array(value))
             if (old.shape, old.dtype) != (merged[name].shape, merged[name].dtype):
@@ -127,6 +154,16 @@ class Program:
                     f"{name!r} is neither an input nor a size{suggestion(name, [*inputs, *symbols])}"
                 )
         return Program(Rebuild(sizes)(self.graph), self.backend)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program and its weights as a `.primir` file, whole or not at all."""
+        from primir.frontend.files import save
+
+        save(self, path)
+
+    def arrays(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
+        """A call's arguments as one array for each input."""
+        return list(map(to_array, map(_typed, self._arguments(args, kwargs), self.graph.inputs)))
 
     def _check_weight_names(self, weights: Mapping[str, Any]) -> None:
         for name in weights.keys() - self.graph.weights.keys():
@@ -195,6 +232,7 @@ class _Inline(Rebuild):
 
 
 def _inline(graph: Graph, arguments: Sequence[Any]) -> list[Tensor]:
+    require_weights(graph.weights)
     tensors = [cast(x, v.dtype) if is_weak(x) else as_tensor(x) for x, v in zip(arguments, graph.inputs)]
     sizes: dict[str, Size] = {
         str(op.attrs["binds"]): fresh_symbol() for op in graph.walk() if "binds" in op.attrs

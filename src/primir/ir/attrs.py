@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
 
+from primir.errors import UnsupportedError
 from primir.ir.types import TensorType
 from primir.shape import Expr, Size, substitute
 
 
-def exact_key(value: Any) -> Hashable:
+def exact_key(value: Any) -> Any:
     """A key under which `1`, `True`, `1.0` and `-0.0` all differ, and NaN equals itself."""
     kind = type(value)
     if kind is int or kind is str:
@@ -18,6 +19,34 @@ def exact_key(value: Any) -> Hashable:
     if isinstance(value, tuple):
         return (kind, *map(exact_key, value))
     return kind, struct.pack("d", value) if isinstance(value, float) else value
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The items of a nest of tuples."""
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), tuple):
+            pending.extend(item)
+        else:
+            yield item
+
+
+class PythonObject:
+    """What text keeps of a derivative rule written in Python: its description. Using it is an error."""
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+
+    def pushforward(self, *arguments: Any) -> NoReturn:
+        raise UnsupportedError(
+            f"the derivative of {self.description} is Python code, which text and files do not hold; "
+            "take gradients before saving the program, or declare the function as an op"
+        )
+
+    pullback = pushforward
+
+    def __repr__(self) -> str:
+        return self.description
 
 
 class Attrs(dict[str, Any]):

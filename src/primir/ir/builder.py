@@ -69,8 +69,12 @@ class Builder:
     def __exit__(self, *error: object) -> None:
         _active.reset(self._token)
 
+    def restart(self) -> None:
+        """Starts on ops for another place in the graph, where those built so far may not have run yet."""
+        self.ops, self.bound_sizes, self._known, self._weight_values = [], {}, {}, {}
+
     def input(self, type: TensorType, name: str = "") -> Value:
-        self.inputs.append(self._value(type, None, name))
+        self.inputs.append(self.new_value(type, None, name))
         return self.inputs[-1]
 
     def weight(self, array: np.ndarray, name: str = "weight") -> Value:
@@ -121,7 +125,7 @@ class Builder:
             raise _located(error, op) from None
         for relation, message in requirements:
             self.require(relation, f"{op.name}: {message}")
-        op.results = tuple([self._value(type, op) for type in types])
+        op.results = tuple([self.new_value(type, op) for type in types])
         for simplify in (op.definition.rules.get("fold"), self.rewriter):
             if simplify and (replacement := simplify(op)) is not None:
                 return replacement
@@ -138,13 +142,13 @@ class Builder:
             raise _escaped()
         outer = self.parent.localize(value)
         if outer not in self.captures:
-            self.captures[outer] = self._value(outer.type, None)
+            self.captures[outer] = self.new_value(outer.type, None)
         return self.captures[outer]
 
     def share_captures(self, outer_values: Sequence[Value]) -> None:
         """Takes exactly these outer values, in order, so that sibling regions have the same inputs."""
         self.captures = {
-            outer: self.captures.get(outer) or self._value(outer.type, None) for outer in outer_values
+            outer: self.captures.get(outer) or self.new_value(outer.type, None) for outer in outer_values
         }
 
     def finish(self, outputs: Sequence[Value], output_names: Sequence[str] = ()) -> Graph:
@@ -154,7 +158,7 @@ class Builder:
             [*self.inputs, *self.captures.values()], self.ops, outputs, self.weights, output_names
         ).pruned()
 
-    def _value(self, type: TensorType, op: Op | None, name: str = "") -> Value:
+    def new_value(self, type: TensorType, op: Op | None, name: str = "") -> Value:
         self._count += 1
         return Value(type, op, self._scope, self._count, name)
 

@@ -1,12 +1,14 @@
 """The text form of a graph. Every op has the same syntax."""
 
 import json
+import math
 from typing import Any
 
 import numpy as np
 
 from primir.ir.graph import Graph, Op, Value
 from primir.ir.provenance import Tags
+from primir.ir.types import TensorType
 from primir.shape import Expr
 
 _DEFAULT_TAGS = Tags()
@@ -25,7 +27,15 @@ def format_attr(value: Any) -> str:
         return f"[{', '.join(map(format_attr, value))}]"
     if isinstance(value, Expr):
         return f"size({value})"
-    return value.name if isinstance(value, np.dtype) else repr(value)
+    if isinstance(value, np.dtype):
+        return value.name
+    if isinstance(value, np.generic):
+        return format_attr(value.item())
+    if isinstance(value, float) and math.isnan(value) and math.copysign(1, value) < 0:
+        return "-nan"
+    if value is None or isinstance(value, int | float | TensorType):
+        return repr(value)
+    return f"python({json.dumps(repr(value))})"
 
 
 class _Printer:

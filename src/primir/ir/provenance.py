@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -64,18 +66,42 @@ class tagged:
         _tags.reset(self._token)
 
 
-def guard(**changes: Any) -> tagged:
+def guard(**changes: Any) -> Any:
     """Sets `op_role`, `chunk_id`, `comp_op_name` or `origin` for the ops built in a `with` block.
 
-    Guards nest, and each thread has its own.
+    Guards nest, and each thread has its own. One also serves as a decorator.
     """
     if unknown := changes.keys() - set(Tags._fields):
         raise ArgumentError(f"guard takes op_role, chunk_id, comp_op_name and origin, not {min(unknown)}")
-    if changes.get("op_role", "forward") not in ROLES:
-        raise ArgumentError(f"op_role is one of {', '.join(ROLES)}, not {changes['op_role']!r}")
-    if isinstance(changes.get("origin"), str):
-        changes["origin"] = Origin([changes["origin"]])
-    return tagged(current_tags()._replace(**changes))
+    if isinstance(origin := changes.get("origin"), str | list | tuple):
+        changes["origin"] = Origin([origin] if isinstance(origin, str) else origin)
+    if isinstance(changes.get("chunk_id"), np.integer):
+        changes["chunk_id"] = int(changes["chunk_id"])
+    check_tags(changes)
+    return _changed(changes)
+
+
+@contextmanager
+def _changed(changes: dict[str, Any]) -> Iterator[None]:
+    with tagged(current_tags()._replace(**changes)):
+        yield
+
+
+def check_tags(tags: Mapping[str, Any]) -> None:
+    for name, value in tags.items():
+        wanted, accepts = _TAG_VALUES[name]
+        if not accepts(value):
+            raise ArgumentError(f"{name} is {wanted}, not {value!r}")
+
+
+_TAG_VALUES: dict[str, tuple[str, Any]] = {
+    "op_role": (f"one of {', '.join(ROLES)}", ROLES.__contains__),
+    "chunk_id": ("an integer or None", lambda value: value is None or type(value) is int),
+    "comp_op_name": ("a string or None", lambda value: value is None or isinstance(value, str)),
+    "origin": ("a list of strings", lambda v: isinstance(v, tuple) and all(isinstance(s, str) for s in v)),
+    "recompute": ("an integer", lambda value: isinstance(value, int)),
+    "derived": ("True or False", lambda value: isinstance(value, bool)),
+}
 
 
 def user_line() -> str:

@@ -160,7 +160,7 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
-    """Replaces symbols by name, and simplifies again. An atom over replaced symbols may be named by its text."""
+    """Replaces symbols by name, and simplifies again. An atom over them may be named by its text."""
     if isinstance(size, int) or size.symbols.isdisjoint(values):
         return size
     total: Size = 0

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from primir.errors import ArgumentTypeError
 from primir.ir import Graph, Op, OpDef, Tags, Value, tagged
-from primir.ops.core.control import conform
+from primir.ops.core.control import checked_as
 from primir.ops.expansion import expansion
 from primir.ops.tensor import Tensor
 from primir.rewrite import Rebuild
@@ -36,7 +38,7 @@ def _nested(outer: Tags, inner: Tags) -> Tags:
 
 
 def retagged(graph: Graph, change: Callable[[Tags], Tags]) -> Graph:
-    """The graph with other tags, for a pass to read. It shares its values, so it must be rebuilt to be kept."""
+    """The graph with other tags, for a pass to read. It shares its values, so rebuild it to keep it."""
     ops = []
     for op in graph.ops:
         regions = tuple(Rebuild()(retagged(region, change)) for region in op.regions)
@@ -52,18 +54,31 @@ class Decompose(Rebuild):
         super().__init__()
         self.selected, self.tag = selected, tag
         self.depth = 0
+        self.replaced: Counter[str] = Counter()
+        """The ops of the input that were expanded, by name."""
 
     def visit(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if not (is_composite(op.definition) and self.selected(op.definition)):
             return super().visit(op, operands)
         graph = expand(op, operands, tag=self.tag and not self.depth)
+        if len(graph.outputs) != len(op.results):
+            raise ArgumentTypeError(
+                f"{_rule_of(op)} gives {len(graph.outputs)} results, not {len(op.results)}"
+            )
+        if not self.depth:
+            self.replaced[op.name] += 1
         self.depth += 1
         results = self.inline(graph, operands)
         self.depth -= 1
         with tagged(graph.ops[-1].tags if graph.ops else op.tags):
             return [
-                conform(Tensor(new), old.type).value for new, old in zip(results, op.results, strict=True)
+                new if new.type is old.type else checked_as(Tensor(new), old.type, _rule_of(op)).value
+                for new, old in zip(results, op.results)
             ]
+
+
+def _rule_of(op: Op) -> str:
+    return f"the decomposition of {op.describe()}"
 
 
 def decompose(graph: Graph, selected: Callable[[OpDef], bool] = lambda op: True) -> Graph:

@@ -9,7 +9,7 @@ from primir.ir.types import BOOL
 from primir.ops.core.views import reshape
 from primir.ops.operator import declare
 from primir.ops.tensor import Tensor, as_tensor
-from primir.shape import Size, symbols_in
+from primir.shape import Relation, Size, symbols_in
 
 ops = declare(__file__, "internal")
 cond, while_loop, scan, call = ops.cond, ops.while_loop, ops.scan, ops.call
@@ -22,6 +22,11 @@ def _same_types(a: Sequence[TensorType], b: Sequence[TensorType], what: str) -> 
     if [(t.dtype, t.ndim) for t in a] != [(t.dtype, t.ndim) for t in b]:
         raise ArgumentTypeError(f"{what} must have the same types, but are {list(a)} and {list(b)}")
     return [s.with_shape(same_shape([s.shape, t.shape], f"{what} must have one shape")) for s, t in zip(a, b)]
+
+
+def _require_counts(operands: Sequence[TensorType], *counts: int) -> None:
+    if min(counts) < 0 or sum(counts) > len(operands):
+        raise ArgumentTypeError(f"{len(operands)} operands cannot be split into groups of {list(counts)}")
 
 
 def _escaping(region: Graph) -> list[TensorType]:
@@ -41,6 +46,7 @@ def _(if_true: Graph, if_false: Graph, operands: list[TensorType]) -> list[Tenso
 
 @while_loop.shape
 def _(test: Graph, body: Graph, operands: list[TensorType], *, carried: int) -> list[TensorType]:
+    _require_counts(operands, carried)
     _same_types(test.output_types, [_PREDICATE], "the test's result and a boolean scalar")
     for region in (test, body):
         _same_types(operands, region.input_types, "the operands and a region's inputs")
@@ -52,6 +58,7 @@ def _(test: Graph, body: Graph, operands: list[TensorType], *, carried: int) -> 
 def _(
     body: Graph, operands: list[TensorType], *, carried: int, scanned: int, length: Size, reverse: bool
 ) -> list[TensorType]:
+    _require_counts(operands, carried, scanned)
     inputs = list(operands)
     for position in range(carried, carried + scanned):
         if not inputs[position].ndim:
@@ -73,6 +80,18 @@ def _(body: Graph, operands: list[TensorType], *, rule: Any) -> list[TensorType]
 def conform(x: Tensor, type: TensorType) -> Tensor:
     """`x` under the sizes of `type`, which equal its own but may be written differently."""
     return x if x.sizes == type.shape else reshape.bind(x, shape=type.shape)
+
+
+def checked_as(x: Tensor, type: TensorType, what: str) -> Tensor:
+    """Like `conform`, for a value from a rule that may be wrong. Open sizes are checked at run time."""
+    if x.type is type:
+        return x
+    message = f"{what} gives {x.type} in place of {type}"
+    if (x.dtype, x.ndim) != (type.dtype, type.ndim):
+        raise (ShapeError if x.dtype == type.dtype else ArgumentTypeError)(message)
+    for size, wanted in zip(x.sizes, type.shape):
+        current_builder().require(Relation(size, "==", wanted), message)
+    return conform(x, type)
 
 
 def trace_regions(

@@ -43,7 +43,7 @@ def _(x: Any, updates: Any, indices: Sequence[Any], mode: str, batch: int = 0) -
 def _gathered(x: TensorType, indices: list[TensorType], *, batch: int) -> TensorType:
     if not indices or any(index.dtype != INT64 for index in indices):
         raise ArgumentTypeError("it needs int64 indices")
-    if x.ndim < batch + len(indices):
+    if not 0 <= batch <= x.ndim - len(indices):
         raise ShapeError("there are more indices than axes")
     shape = same_shape([index.shape for index in indices], "the indices must have one shape")
     leading = same_shape([x.shape[:batch], shape[:batch]], "the indices must match the leading axes")
@@ -54,6 +54,8 @@ def _gathered(x: TensorType, indices: list[TensorType], *, batch: int) -> Tensor
 def _(x: TensorType, updates: TensorType, indices: list[TensorType], *, mode: str, batch: int) -> TensorType:
     if mode not in _COMBINE:
         raise ArgumentError(f"mode is one of {', '.join(_COMBINE)}, not {mode!r}")
+    if updates.dtype != x.dtype:
+        raise ArgumentTypeError("the updates must have the dtype of what they update")
     same_shape([_gathered(x, indices, batch=batch).shape, updates.shape], "the updates must fit the indices")
     return x
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from primir.ir import is_float, is_integer, to_dtype
+from primir.errors import ShapeError
+from primir.ir import TensorType, is_float, is_integer, to_dtype
 from primir.ir.types import FLOAT64, INT64
 from primir.ops.core.control import scan_tensors
 from primir.ops.core.elementwise import where
@@ -115,5 +116,12 @@ running_sum.shape(lambda x, *, axis: x)
 running_sum.reference(_widely(np.cumsum))
 running_sum.transpose(lambda ct, x, *, axis: flip(running_sum(flip(ct, axis), axis), axis))
 
-sort_order.shape(lambda x: x.with_dtype(INT64))
+
+@sort_order.shape
+def _(x: TensorType) -> TensorType:
+    if not x.ndim:
+        raise ShapeError("a scalar has no axis to sort")
+    return x.with_dtype(INT64)
+
+
 sort_order.reference(lambda x: np.argsort(x.astype(FLOAT64) if is_float(x.dtype) else x, stable=True))

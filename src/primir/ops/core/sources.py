@@ -1,22 +1,25 @@
 """Ops that make values from nothing, and ops that bind and check sizes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from primir.errors import ArgumentTypeError, ShapeError, requirement_error
+from primir.errors import ArgumentError, ArgumentTypeError, ShapeError, VerifyError, requirement_error
 from primir.ir import Op, TensorType, Value, current_builder
-from primir.ir.types import INT64
+from primir.ir.types import BOOL, INT64, is_float
 from primir.ops.contents import contents
 from primir.ops.expansion import relation_of
 from primir.ops.operator import declare
 from primir.ops.promotion import cast
 from primir.ops.tensor import Tensor
-from primir.shape import Relation, Size, fresh_symbol
+from primir.shape import Expr, Relation, Size, fresh_symbol, symbols_in
+from primir.shape.relation import RelationKind
 
 ops = declare(__file__, "internal")
 iota = ops.iota
+
+_RELATIONS = get_args(RelationKind)
 
 
 @ops.constant.shape
@@ -32,7 +35,27 @@ def _(*, values: tuple[Any, ...], type: Any) -> np.ndarray:
     return exact.astype(type.dtype).reshape(type.shape)
 
 
-ops.weight.shape(lambda *, name, type: type)
+def _verify_constant(op: Op) -> None:
+    values, dtype = op.attrs["values"], op.result.dtype
+    numbers = [value for value in values if not isinstance(value, Expr)]
+    if not all(isinstance(number, int | float) for number in numbers):
+        raise VerifyError("its values must be numbers or sizes")
+    if not is_float(dtype):
+        low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not all(low <= number <= high and number == int(number) for number in numbers):
+            raise VerifyError(f"its values do not fit in {dtype}")
+
+
+ops.constant.definition.attach("verify", _verify_constant)
+
+
+@ops.weight.shape
+def _(*, name: str, type: TensorType) -> TensorType:
+    if symbols_in(type.shape):
+        raise ShapeError("a weight's sizes are numbers")
+    return type
+
+
 iota.shape(lambda *, size: TensorType((size,), INT64))
 iota.reference(lambda *, size: np.arange(size, dtype=INT64))
 
@@ -40,6 +63,8 @@ iota.reference(lambda *, size: np.arange(size, dtype=INT64))
 @ops.require.shape
 @ops.require.reference
 def _(*, left: Size, kind: Any, right: Size, message: str) -> tuple[()]:
+    if kind not in _RELATIONS:
+        raise ArgumentError(f"a relation is one of {', '.join(_RELATIONS)}, not {kind!r}")
     if (relation := Relation(left, kind, right)).decide() is False:
         raise requirement_error(f"{message} (needs {relation})")
     return ()

@@ -95,6 +95,8 @@ def _(batched: list[bool], x: Tensor, *, shape: Shape) -> Tensor:
 
 @sum_to.shape
 def _(x: TensorType, *, shape: Shape) -> TensorType:
+    if len(shape) != x.ndim:
+        raise ShapeError(f"cannot sum {x.shape} to {shape}, which has another rank")
     _require_broadcast(shape, x.shape)
     return x.with_shape(shape)
 

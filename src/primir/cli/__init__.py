@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from primir.cli import bench, ops, report, opt, run, show
+from primir.cli import bench, ops, opt, report, run, show
 from primir.cli.terminal import note
 from primir.errors import Error
 

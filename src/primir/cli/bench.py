@@ -9,6 +9,7 @@ import typer
 
 from primir.cli.options import Backend, Gradients, Inputs, Model, Shapes
 from primir.cli.terminal import table, working
+from primir.display import duration
 
 _MIN_CALLS = 5
 
@@ -38,10 +39,10 @@ def bench(
     table(
         [
             *((port.name, f"{x.dtype.name}{list(x.shape)}") for port, x in zip(program.inputs, arguments)),
-            ("load", _duration(loading)),
-            ("first call", _duration(first)),
-            ("median", f"{_duration(median(times))} over {len(times):,} calls"),
-            ("range", f"{_duration(min(times))} to {_duration(max(times))}"),
+            ("load", duration(loading)),
+            ("first call", duration(first)),
+            ("median", f"{duration(median(times))} over {len(times):,} calls"),
+            ("range", f"{duration(min(times))} to {duration(max(times))}"),
         ]
     )
 
@@ -50,9 +51,3 @@ def _time(action: Callable[[], object]) -> float:
     start = perf_counter()
     action()
     return perf_counter() - start
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.1f} us"
-    return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"

@@ -161,10 +161,6 @@ class Program:
 
         save(self, path)
 
-    def arrays(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
-        """A call's arguments as one array for each input."""
-        return list(map(to_array, map(_typed, self._arguments(args, kwargs), self.graph.inputs)))
-
     def _check_weight_names(self, weights: Mapping[str, Any]) -> None:
         for name in weights.keys() - self.graph.weights.keys():
             raise ArgumentError(f"there is no weight {name!r}{suggestion(name, self.graph.weights)}")

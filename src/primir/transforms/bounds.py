@@ -58,26 +58,22 @@ def with_overflow_checks(lowered: Graph, original: Graph) -> Graph:
     agreed = dict.fromkeys(Relation(a, "==", b) for x, y in pairs for a, b in zip(x.shape, y.shape) if a != b)
     checks = [_require(relation, "the sizes do not fit together", Tags()) for relation in agreed]
     graph = replace(lowered, ops=[*lowered.ops, *checks])
-    limits = dict.fromkeys(_limits(dict.fromkeys(_sizes(graph, {}))))
+    limits = [limit for limit in dict.fromkeys(_limits(_sizes(graph, {}))) if not limit.decide()]
     known = symbols_in(size for value in original.inputs for size in value.shape)
-    return _with_limits(graph, [limit for limit in limits if not limit.decide()], known)
+    on_entry = [_require(limit, _TOO_LARGE, Tags()) for limit in limits if limit.symbols <= known]
+    graph = _limit_bound_sizes(graph, limits, known) if len(on_entry) < len(limits) else graph
+    return replace(graph, ops=[*on_entry, *graph.ops])
 
 
-def _with_limits(graph: Graph, limits: Sequence[Relation], known: frozenset[str]) -> Graph:
+def _limit_bound_sizes(graph: Graph, limits: Sequence[Relation], known: frozenset[str]) -> Graph:
     ops: list[Op] = []
-
-    def check_known() -> list[Relation]:
-        ops.extend(_require(limit, _TOO_LARGE, Tags()) for limit in limits if limit.symbols <= known)
-        return [limit for limit in limits if not limit.symbols <= known]
-
-    limits = check_known()
     for op in graph.ops:
         ops.append(op)
         if op.name == "bind_size":
-            known |= op.attrs["binds"].symbols
-            limits = check_known()
-        elif limits and op.has("primitive"):
-            op.regions = tuple(_with_limits(region, limits, known) for region in op.regions)
+            known |= (new := op.attrs["binds"].symbols)
+            ops += [_require(limit, _TOO_LARGE, op.tags) for limit in limits if new <= limit.symbols <= known]
+        elif op.has("primitive"):
+            op.regions = tuple(_limit_bound_sizes(region, limits, known) for region in op.regions)
     return replace(graph, ops=ops)
 
 

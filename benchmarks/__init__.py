@@ -1,0 +1,1 @@
+"""primir against its peers. `python -m benchmarks --help` lists the suites."""

@@ -124,7 +124,7 @@ class Exported:
         return _made(FOLDER / self.source, self._export) / "model.onnx"
 
     def paddle_path(self):
-        """It has the ONNX file's weights, so that the results can be compared. `model.pdiparams` is beside it."""
+        """It has the ONNX file's weights, so that their results can be compared."""
         weights = self.onnx_path().with_name("weights.npz")
         return _made(FOLDER / f"{self.source}_paddle", self._export_paddle, weights) / "model.json"
 

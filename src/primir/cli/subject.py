@@ -10,10 +10,10 @@ from primir.cli.arrays import read_arrays
 from primir.cli.terminal import working
 from primir.errors import ArgumentError, OutOfMemoryError, ShapeError, suggestion
 from primir.frontend.files import load
+from primir.frontend.importing.static import NotStatic
 from primir.frontend.passes import gradients
 from primir.frontend.program import Port, Program
 from primir.ir import TensorType, is_float
-from primir.onnx.static import NotStatic
 from primir.shape import Expr, substitute
 
 Shapes = dict[str, tuple[int, ...]]

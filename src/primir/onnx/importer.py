@@ -1,7 +1,5 @@
 """Turns a `Model` into a graph: checks that every op is known, types the inputs, and runs the scope."""
 
-import keyword
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,16 +16,17 @@ from primir.errors import (
     UnsupportedError,
     suggestion,
 )
+from primir.frontend.importing.library import new_symbol
+from primir.frontend.importing.limits import check_shape
+from primir.frontend.importing.static import NotStatic
 from primir.ir import Builder, Graph, TensorType
 from primir.onnx import converters  # noqa: F401  (importing them registers them)
 from primir.onnx.model import Declared, Model
 from primir.onnx.registry import converter_for, stored
 from primir.onnx.scope import Scope
 from primir.onnx.standard import has_body
-from primir.onnx.static import NotStatic
-from primir.onnx.tensors import check_shape, dtype_of
+from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
-from primir.shape import Size, symbol
 
 OLDEST_OPSET = 7
 
@@ -40,7 +39,9 @@ def import_model(
         check_ops(model)
         return _graph(model, shapes, values or {})
     except Error as error:
-        error.args = (f"{model.name}: {error}",)
+        by_case = isinstance(error, NotStatic) and (error.values or error.shapes)
+        remedy = ", or use primir.onnx.InferenceSession, which compiles for each case" if by_case else ""
+        error.args = (f"{model.name}: {error}{remedy}",)
         raise
 
 
@@ -134,21 +135,12 @@ def _input_type(declared: Declared, fixed: Sequence[int] | None, symbols: set[st
         shape = tuple(fixed)
     if shape is None:
         raise NotStatic(f"{what} has no declared rank; fix its shape", shapes=True)
-    check_shape([size if isinstance(size, int) else 1 for size in shape], what)
+    check_shape(shape, what)
     sizes = [
-        size if isinstance(size, int) else _new_symbol([size or "", f"{declared.name}_axis{axis}"], symbols)
+        size if isinstance(size, int) else new_symbol([size or "", f"{declared.name}_axis{axis}"], symbols)
         for axis, size in enumerate(shape)
     ]
     try:
         return TensorType(sizes, dtype_of(declared.element_type))
     except UnsupportedError as error:
         raise UnsupportedError(f"{what}: {error}") from None
-
-
-def _new_symbol(hints: Sequence[str], taken: set[str]) -> Size:
-    """A name in a file is only a hint: two axes that share one may differ, so each gets its own symbol."""
-    words = (re.sub(r"[^A-Za-z0-9]+", "_", hint)[:64].strip("_") for hint in hints)
-    base = next((word for word in words if word[:1].isalpha() and not keyword.iskeyword(word)), "size")
-    name = next(n for i in range(1, len(taken) + 2) if (n := base if i == 1 else f"{base}_{i}") not in taken)
-    taken.add(name)
-    return symbol(name)

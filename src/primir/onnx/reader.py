@@ -12,9 +12,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import AttributeProto
 
 from primir.errors import FormatError
+from primir.frontend.importing.encodings import Malformed, refuse_lfs_pointer
 from primir.onnx.model import Attribute, Body, Declared, Function, Model, Node
-from primir.onnx.tensors import read_sparse, read_tensor, refuse_lfs_pointer
-from primir.onnx.wire import Malformed, split_weights
+from primir.onnx.tensors import read_sparse, read_tensor
+from primir.onnx.wire import split_weights
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 

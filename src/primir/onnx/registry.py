@@ -1,30 +1,19 @@
-"""The converters by op type and opset, and the library functions that they are written in."""
+"""The converters by op type and opset."""
 
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from primir.errors import UnsupportedError
-from primir.ir import current_builder, is_float
+from primir.frontend.importing.library import literal_or_weight
 from primir.ir.types import DTYPES
 from primir.ops import Tensor
-from primir.ops.contents import MAX_ELEMENTS
-from primir.ops.registry import exports
-from primir.ops.tensor import constant
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
-
-pr: Any = SimpleNamespace(**exports["pr"])
-nn: Any = SimpleNamespace(**exports["nn"])
-linalg: Any = SimpleNamespace(**exports["linalg"])
-random: Any = SimpleNamespace(**exports["random"])
-internal: Any = SimpleNamespace(**exports["internal"])
 
 
 @dataclass
@@ -71,14 +60,7 @@ def converter_for(op_type: str, opset: int) -> Converter | None:
     return next((converter for converter in _converters.get(op_type, ()) if converter.since <= opset), None)
 
 
-def choose(options: dict[Any, T], key: Any, what: str) -> T:
-    if key not in options:
-        raise UnsupportedError(f"{what} is {key!r}, but only {', '.join(map(str, options))} are supported")
-    return options[key]
-
-
 def stored(array: np.ndarray, name: str) -> Any:
-    """Scalars and short integer lists are literals, so that sizes fold. The rest are named weights."""
     if array.dtype.kind in "OUSc":
         kind = array.dtype if array.dtype.kind == "c" else "string"
         raise UnsupportedError(f"tensor {name!r} has the element type {kind}, which is not supported")
@@ -86,6 +68,4 @@ def stored(array: np.ndarray, name: str) -> Any:
         wide = array.astype(np.int8 if "int" in array.dtype.name else np.float32)
         wide.flags.writeable = False
         return Narrow(stored(wide, name), array.dtype)
-    if array.ndim == 0 or array.size <= (0 if is_float(array.dtype) else MAX_ELEMENTS):
-        return constant(array)
-    return Tensor(current_builder().weight(array, name))
+    return literal_or_weight(array, name)

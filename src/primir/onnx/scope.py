@@ -11,14 +11,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from primir.errors import ArgumentError, Error, FormatError, TraceError, UnsupportedError
+from primir.frontend.importing.branches import RanksDiffer, branch
+from primir.frontend.importing.limits import MAX_FORKS, MAX_NESTING, MAX_NODES, check_shape
+from primir.frontend.importing.static import NotStatic, not_static
 from primir.ir import Origin, guard
-from primir.onnx.branches import RanksDiffer, branch
-from primir.onnx.limits import MAX_FORKS, MAX_NESTING, MAX_NODES
 from primir.onnx.model import Attribute, Body, Function, Model, Node
 from primir.onnx.registry import Narrow, converter_for, stored
 from primir.onnx.standard import standard_function
-from primir.onnx.static import NotStatic, not_static
-from primir.onnx.tensors import check_shape
 from primir.ops import Tensor
 
 
@@ -112,7 +111,7 @@ class Scope:
                 raise UnsupportedError(f"it asks for {len(node.outputs)} outputs, but has {len(results)}")
             for name, y in zip(node.outputs, results):
                 if isinstance(y, Tensor):
-                    check_shape([size if isinstance(size, int) else 1 for size in y.sizes], "its result")
+                    check_shape(y.sizes, "its result")
                 self.values[name] = Tensor(y.value) if isinstance(y, Tensor) else y
         except TraceError:
             problem = "it needs one of its inputs' sizes as a number; fix the shapes of the model's inputs"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from primir.errors import ArgumentError, ArgumentTypeError, suggestion
+from primir.frontend.importing.static import NotStatic
 from primir.onnx.model import Declared
-from primir.onnx.static import NotStatic
 from primir.ops.tensor import to_array
 
 if TYPE_CHECKING:

@@ -2,17 +2,16 @@
 
 import math
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from primir.errors import FormatError, UnsupportedError
+from primir.frontend.importing.encodings import refuse_lfs_pointer
+from primir.frontend.importing.limits import MAX_SPARSE_ELEMENTS, check_shape
 from primir.ir.types import DTYPES
-from primir.onnx.limits import MAX_ELEMENTS, MAX_RANK, MAX_SPARSE_ELEMENTS
 
-_LFS_POINTER = b"version https://git-lfs"
 _SUPPORTED: dict[int, np.dtype] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()}
 _BITS = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 
@@ -26,20 +25,6 @@ def dtype_of(element_type: int) -> np.dtype:
     if element_type not in _SUPPORTED:
         raise UnsupportedError(f"the element type {type_name(element_type)} is not supported")
     return _SUPPORTED[element_type]
-
-
-def refuse_lfs_pointer(head: bytes, name: object) -> None:
-    if head.startswith(_LFS_POINTER):
-        raise FormatError(f"{name} is a Git LFS pointer, not the data itself; fetch that with `git lfs pull`")
-
-
-def check_shape(shape: Sequence[int], what: str, limit: int = MAX_ELEMENTS) -> None:
-    if len(shape) > MAX_RANK:
-        raise FormatError(f"{what} has {len(shape)} axes; the limit is {MAX_RANK}")
-    if min(shape, default=0) < 0:
-        raise FormatError(f"{what} has a negative size in {list(shape)}")
-    if math.prod(filter(None, shape)) > limit:
-        raise FormatError(f"{what} has the shape {list(shape)}; the limit is {limit:,} elements")
 
 
 def read_tensor(proto: TensorProto, folder: Path | None, raw: memoryview | None = None) -> np.ndarray:
@@ -95,7 +80,7 @@ def _read_external(proto: TensorProto, folder: Path | None, size: int) -> np.nda
     if not path.is_file():
         raise FormatError(f"its weights file {location!r} is missing; put it in {folder}")
     with path.open("rb") as file:
-        refuse_lfs_pointer(file.read(len(_LFS_POINTER)), f"its weights file {location!r}")
+        refuse_lfs_pointer(file.read(64), f"its weights file {location!r}")
         if offset + size > os.fstat(file.fileno()).st_size:
             raise FormatError(
                 f"its weights file {location!r} ends before tensor {proto.name!r} does; download it again"

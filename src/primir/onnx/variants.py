@@ -6,11 +6,11 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
+from primir.frontend.importing.static import NotStatic
 from primir.frontend.program import Program
 from primir.frontend.tracing import frozen_copy
 from primir.onnx.importer import import_model
 from primir.onnx.model import Model
-from primir.onnx.static import NotStatic
 
 _MAX_KEPT = 32
 # A larger input is data, not a setting: every call would compile anew.

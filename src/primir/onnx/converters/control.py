@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from primir.errors import UnsupportedError
+from primir.frontend.importing.branches import branch
+from primir.frontend.importing.library import internal, pr
+from primir.frontend.importing.limits import MAX_PIECES
+from primir.frontend.importing.static import NotStatic, known, sizes_of, static_scalar
 from primir.frontend.nests import flatten
 from primir.frontend.tracing import Traced, trace_inner
 from primir.ir import TensorType
 from primir.ir.types import BOOL, INT64
-from primir.onnx.branches import branch
-from primir.onnx.limits import MAX_PIECES
 from primir.onnx.model import Body
-from primir.onnx.registry import converts, internal, pr
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
-from primir.onnx.static import NotStatic, known, sizes_of, static_scalar
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor, Zero
 from primir.ops.contents import contents

@@ -1,20 +1,19 @@
 """Arithmetic, logic, casts and activations."""
 
 import math
+import operator
 from functools import reduce
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
+from primir.frontend.importing.library import choose, internal, nn, pr
+from primir.frontend.importing.static import divided, known
 from primir.ir import is_float
-from primir.ir.types import INT64
-from primir.onnx.registry import Narrow, choose, converts, internal, nn, pr
+from primir.onnx.registry import Narrow, converts
 from primir.onnx.scope import Call
-from primir.onnx.static import known
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
-from primir.ops.contents import contents
 from primir.ops.promotion import cast
 from primir.ops.tensor import constant
 
@@ -65,13 +64,7 @@ def _(x: Tensor, y: Tensor) -> Tensor:
 
 @converts("Mod")
 def _(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    # The composite does not fold, and a remainder of sizes often decides a padding.
-    sizes, divisors = contents(a.value), contents(b.value)
-    if fmod or a.dtype != INT64 or sizes is None or divisors is None:
-        return pr.fmod(a, b) if fmod else pr.remainder(a, b)
-    if divisors.dtype == object or not divisors.all():
-        return pr.remainder(a, b)
-    return constant(np.array(sizes.astype(object) % divisors.astype(object), object), INT64)
+    return pr.fmod(a, b) if fmod else divided(pr.remainder, operator.mod, a, b)
 
 
 @converts("BitShift")

@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-
-from primir.ir import is_float
-from primir.ir.types import FLOAT64, INT64
-from primir.onnx.registry import choose, converts, internal, pr
-from primir.onnx.static import sizes_of
+from primir.frontend.importing.indexing import coordinates, scatter, scatter_rows, with_own_places
+from primir.frontend.importing.library import choose, internal, pr
+from primir.frontend.importing.static import sizes_of
+from primir.ir.types import INT64
+from primir.onnx.registry import converts
 from primir.ops import Tensor
 from primir.ops.contents import contents
 from primir.ops.core.control import scan_tensors
 from primir.ops.core.views import numel
 from primir.ops.library.detection import non_max_suppression
-from primir.ops.promotion import broadcast_together, cast
+from primir.ops.promotion import cast
 from primir.shape import normalize_axis
 
 
@@ -24,51 +23,24 @@ def _(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return pr.take(x, indices if fixed is None or fixed.dtype == object else fixed.item(), axis=axis)
 
 
-def _coordinates(indices: Tensor) -> list[Tensor]:
-    """Tuples of indices along the last axis, as one tensor for each axis that they index."""
-    return list(pr.unstack(indices, axis=-1))
-
-
-def _with_own_places(indices: Tensor, axis: int) -> list[Tensor]:
-    """Indices for all axes: `indices` on `axis`, and each element's own position on the others."""
-    lines = [
-        indices if i == axis else pr.expand_dims(internal.iota(size), range(1, indices.ndim - i))
-        for i, size in enumerate(indices.sizes)
-    ]
-    return broadcast_together(lines)
-
-
 @converts("GatherElements")
 def _(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return internal.gather(x, _with_own_places(indices, normalize_axis(axis, x.ndim)))
+    return internal.gather(x, with_own_places(indices, normalize_axis(axis, x.ndim)))
 
 
 @converts("GatherND")
 def _(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    return internal.gather(x, _coordinates(indices), batch_dims)
-
-
-def _scatter(x: Tensor, places: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
-    if reduction == "mean":
-        wide = FLOAT64 if is_float(x.dtype) else np.dtype(f"{x.dtype.kind}8")
-        total = _scatter(cast(x, wide), places, cast(updates, wide), "add")
-        count = _scatter(pr.ones_like(total), places, pr.ones_like(updates, dtype=wide), "add")
-        return cast(total / count if is_float(wide) else total // count, x.dtype)
-    modes = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
-    return getattr(x.at[tuple(places)], choose(modes, reduction, "reduction"))(updates)
+    return internal.gather(x, coordinates(indices), batch_dims)
 
 
 @converts("Scatter", "ScatterElements")
 def _(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    return _scatter(x, _with_own_places(indices, normalize_axis(axis, x.ndim)), updates, reduction)
+    return scatter(x, with_own_places(indices, normalize_axis(axis, x.ndim)), updates, reduction)
 
 
 @converts("ScatterND")
 def _(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    # A tuple of no indices addresses the whole tensor, which is index 0 of a new leading axis.
-    if indices.sizes[-1] == 0:
-        return _scatter(x[None], [pr.zeros(indices.sizes[:-1], dtype=INT64)], updates, reduction)[0]
-    return _scatter(x, _coordinates(indices), updates, reduction)
+    return scatter_rows(x, indices, updates, reduction)
 
 
 @converts("TensorScatter")

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from primir.onnx.registry import converts, linalg, nn, pr
+from primir.frontend.importing.library import linalg, nn, pr
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
 from primir.ops import Tensor
 from primir.ops.core.views import numel

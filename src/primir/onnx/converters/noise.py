@@ -5,10 +5,11 @@ from typing import Any
 
 from onnx import TensorProto
 
+from primir.frontend.importing.library import pr, random
+from primir.frontend.importing.static import known
 from primir.ir.types import BOOL, FLOAT32
-from primir.onnx.registry import converts, pr, random
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
-from primir.onnx.static import known
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
 from primir.ops.promotion import cast

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from primir.errors import UnsupportedError
+from primir.frontend.importing.library import internal, nn, pr
 from primir.ir.types import FLOAT32, FLOAT64
-from primir.onnx.registry import converts, internal, nn, pr
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor

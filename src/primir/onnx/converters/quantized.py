@@ -6,10 +6,11 @@ import ml_dtypes
 import numpy as np
 
 from primir.errors import UnsupportedError
+from primir.frontend.importing.library import internal, pr
 from primir.ir import is_float
 from primir.ir.types import FLOAT32, INT32
 from primir.onnx.converters.windows import convolve
-from primir.onnx.registry import Narrow, converts, internal, pr
+from primir.onnx.registry import Narrow, converts
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
 from primir.ops.promotion import cast

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primir.onnx.registry import choose, converts, internal, pr
+from primir.frontend.importing.library import choose, internal, pr
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
 from primir.ops import Tensor
 

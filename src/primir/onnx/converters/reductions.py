@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from primir.frontend.importing.library import internal, linalg, pr
+from primir.frontend.importing.static import sizes_of, static, static_scalar
 from primir.ir import is_float, is_integer
 from primir.ir.types import BOOL
-from primir.onnx.registry import converts, internal, linalg, pr
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
-from primir.onnx.static import sizes_of, static, static_scalar
 from primir.ops import Tensor
 from primir.ops.core.reduction import reduced_shape
 from primir.ops.core.views import numel

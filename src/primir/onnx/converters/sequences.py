@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from primir.errors import OutOfRangeError
+from primir.frontend.importing.library import pr
+from primir.frontend.importing.shapes import pieces
+from primir.frontend.importing.static import not_static, sizes_of, static_scalar
 from primir.ir.types import BOOL, INT64
-from primir.onnx.converters.shapes import chunk_sizes, pieces
+from primir.onnx.converters.shapes import chunk_sizes
 from primir.onnx.model import Body
-from primir.onnx.registry import converts, pr
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
-from primir.onnx.static import not_static, sizes_of, static_scalar
 from primir.ops import Tensor
 from primir.ops.tensor import constant, scalar
 from primir.shape import ceil_div

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from primir.onnx.registry import converts, internal, pr
+from primir.frontend.importing.library import internal, pr
+from primir.frontend.importing.static import sizes_of, static_scalar
+from primir.onnx.registry import converts
 from primir.onnx.scope import Call
-from primir.onnx.static import sizes_of, static_scalar
 from primir.ops import Tensor
 from primir.ops.library.fourier import real_signal
 from primir.shape import max_size, normalize_axis

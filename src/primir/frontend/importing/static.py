@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from primir.backends.reference import run_reference
 from primir.errors import UnsupportedError
+from primir.frontend.importing.limits import MAX_EVALUATED_ELEMENTS, MAX_PIECES
 from primir.ir import Builder, Graph, Op, Value, current_builder, is_float
 from primir.ir.types import INT32, INT64
-from primir.onnx.limits import MAX_EVALUATED_ELEMENTS, MAX_PIECES
 from primir.ops import Tensor
 from primir.ops.contents import MAX_ELEMENTS, contents
 from primir.ops.core.elementwise import maximum, minimum
@@ -19,7 +19,7 @@ from primir.ops.core.sources import size_of
 from primir.ops.core.views import reshape, slice_axis
 from primir.ops.promotion import cast
 from primir.ops.registry import operators
-from primir.ops.tensor import scalar
+from primir.ops.tensor import constant, scalar
 from primir.shape import Expr, Size, evaluate, fresh_symbol, symbols_in
 
 
@@ -58,8 +58,7 @@ def not_static(problem: str, *tensors: Tensor) -> NotStatic:
         remedy = f"it depends on {', '.join(sorted(symbols))}; fix the inputs' shapes"
     else:
         return NotStatic(problem)
-    message = f"{problem}, but {remedy}, or use primir.onnx.InferenceSession, which compiles for each case"
-    return NotStatic(message, frozenset(inputs), bool(symbols))
+    return NotStatic(f"{problem}, but {remedy}", frozenset(inputs), bool(symbols))
 
 
 def elements(x: Any) -> list[Any]:
@@ -88,6 +87,20 @@ def _signed_size(x: Tensor) -> Size:
     # Size arithmetic must not overflow on the extremes that stand for "to the end".
     x = minimum(maximum(x, -(1 << 48)), 1 << 48)
     return size_of(maximum(x, 0)) - size_of(maximum(-x, 0))
+
+
+def divided(op: Callable[..., Tensor], on_sizes: Callable[..., Any], a: Tensor, b: Tensor) -> Tensor:
+    """`op(a, b)`, a quotient or a remainder. Those composites do not fold, and often decide a shape."""
+    sizes, divisors = contents(a.value), contents(b.value)
+    if (
+        a.dtype != INT64
+        or sizes is None
+        or divisors is None
+        or divisors.dtype == object
+        or not divisors.all()
+    ):
+        return op(a, b)
+    return constant(np.array(on_sizes(sizes.astype(object), divisors.astype(object)), object), INT64)
 
 
 def abbreviated(x: Tensor) -> Tensor:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from primir.errors import ArgumentError, AxisError, Error, OutOfRangeError, ShapeError, UnsupportedError
+from primir.frontend.importing.static import not_static
 from primir.frontend.nests import flatten
 from primir.frontend.tracing import Traced, trace_inner
 from primir.ir.types import INT64
-from primir.onnx.static import not_static
 from primir.ops import Tensor
 from primir.ops.core.control import cond_tensors, conform
 from primir.ops.core.sources import require_size, size_of

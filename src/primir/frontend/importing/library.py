@@ -1,0 +1,47 @@
+"""The functions that converters are written in, and how a file's names and arrays enter a program."""
+
+import keyword
+import re
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from primir.errors import UnsupportedError
+from primir.ir import current_builder, is_float
+from primir.ops import Tensor
+from primir.ops.contents import MAX_ELEMENTS
+from primir.ops.registry import exports
+from primir.ops.tensor import constant
+from primir.shape import Size, symbol
+
+T = TypeVar("T")
+
+pr: Any = SimpleNamespace(**exports["pr"])
+nn: Any = SimpleNamespace(**exports["nn"])
+linalg: Any = SimpleNamespace(**exports["linalg"])
+random: Any = SimpleNamespace(**exports["random"])
+internal: Any = SimpleNamespace(**exports["internal"])
+
+
+def choose(options: dict[Any, T], key: Any, what: str) -> T:
+    if key not in options:
+        raise UnsupportedError(f"{what} is {key!r}, but only {', '.join(map(str, options))} are supported")
+    return options[key]
+
+
+def literal_or_weight(array: np.ndarray, name: str) -> Tensor:
+    """Scalars and short integer lists are literals, so that sizes fold. The rest are named weights."""
+    if array.ndim == 0 or array.size <= (0 if is_float(array.dtype) else MAX_ELEMENTS):
+        return constant(array)
+    return Tensor(current_builder().weight(array, name))
+
+
+def new_symbol(hints: Sequence[str], taken: set[str]) -> Size:
+    """A name in a file is only a hint: two axes that share one may differ, so each gets its own symbol."""
+    words = (re.sub(r"[^A-Za-z0-9]+", "_", hint)[:64].strip("_") for hint in hints)
+    base = next((word for word in words if word[:1].isalpha() and not keyword.iskeyword(word)), "size")
+    name = next(n for i in range(1, len(taken) + 2) if (n := base if i == 1 else f"{base}_{i}") not in taken)
+    taken.add(name)
+    return symbol(name)

@@ -1,6 +1,7 @@
 """Replaces a file whole or not at all."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -10,6 +11,8 @@ from typing import BinaryIO
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file that takes the place and the permissions of `path` if the block ends without an error."""
     target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
     draft = os.path.join(os.path.dirname(target), f".primir-{os.urandom(8).hex()}.partial")
     try:
         with open(draft, "xb") as file:

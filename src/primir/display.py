@@ -10,7 +10,7 @@ def plain(text: object) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 1e-3:
-        return f"{seconds * 1e6:.1f} us"
+        return f"{seconds * 1e6:.{2 if seconds < 1e-6 else 1}f} us"
     return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 

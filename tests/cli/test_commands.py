@@ -101,6 +101,9 @@ def test_any_name_survives_and_stays_text(primir):
         ("run dense.onnx --input x=x.npy --grad v", "neither an input nor a weight"),
         ("run dense.onnx --input x=x.npy -o absent/out.npz", "cannot write"),
         ("run dense.onnx --input x=x.npy --backend gpu", "no back end"),
+        ("run dense.onnx --input x=x.npy -o .", "Not a regular file"),
+        ("report dense.onnx --input x=x.npy -o absent/page.html", "cannot write"),
+        ("report dense.onnx --input x=x.npy -o dense.onnx", "a .html file"),
         ("bench dense.onnx", "--shape x=N,3"),
         ("bench dense.onnx --shape x=2,4", "should be float32[n, 3]"),
         ("bench dense.onnx --shape x=-1,3", "--shape takes"),
@@ -146,3 +149,26 @@ def test_ops(primir):
     kinds = dict(line.split()[:2] for line in primir("ops")[1].splitlines())
     assert (kinds["matmul"], kinds["softmax"]) == ("primitive", "composite")
     assert {"Conv", "Loop", "RotaryEmbedding"} <= set(primir("ops --onnx")[1].split())
+
+
+def test_report_and_profile(primir, tmp_path):
+    assert primir("report dense.onnx --shape x=4,3 --grad w -o page.html")[:2] == (0, "wrote page.html\n")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "<h1>dense.onnx</h1>" in page and "matmul_grad" in page
+    status, out, _ = primir("bench dense.onnx --shape x=4,3 --seconds 0 --profile")
+    assert status == 0 and "dense.onnx: " in out and "GFLOP/s" in out
+
+
+def test_a_plugin_declares_the_ops_that_a_file_needs(tmp_path):
+    (tmp_path / "opaque.yaml").write_text("twice: {operands: [x]}")
+    (tmp_path / "mine.py").write_text(
+        "import primir as pr\n"
+        "twice = pr.load_ops('opaque.yaml').twice\n"
+        "twice.shape(lambda x: x)\n"
+        "pr.register_kernel(twice, lambda x: 2 * x)\n"
+        "pr.trace(twice, pr.TensorType('n, 3')).save('model.primir')\n"
+    )
+    np.save(tmp_path / "x.npy", X)
+    command = "-m primir.cli run model.primir --plugin mine.py --input x=x.npy -o out.npz"
+    subprocess.run([sys.executable, *command.split()], check=True, cwd=tmp_path)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["output"], 2 * X)

@@ -111,6 +111,13 @@ def test_any_names_and_numbers_survive():
     assert [(op.tags, op.attrs) for op in parsed.ops] == [(op.tags, op.attrs) for op in program.ops]
 
 
+def test_a_program_with_any_input_names_can_be_transformed():
+    program = pr.parse(
+        'graph(%0 "in": float64[], %1 "input0": float64[]) { %2 = multiply(%0, %1) return %2 }'
+    )
+    assert pr.jit(program)(np.float64(2), np.float64(3)) == 6
+
+
 def test_written_text_may_leave_out_what_follows_from_the_rest():
     program = pr.parse(
         "\ufeff# Sums rows.\r\ngraph(%x: float32[n, 3], %y: float32[m, 3]) {\r\n"

@@ -65,6 +65,13 @@ def test_a_replacement_is_checked_against_the_shape_rule(declare, rule, message)
         pr.check_shapes(program, X)
 
 
+def test_a_shape_rule_must_give_types(declare):
+    op = declare("NAME: {operands: [x]}")
+    op.shape(lambda x: x.shape)
+    with pytest.raises(pr.ArgumentTypeError, match=r"a TensorType for each result, not \(2, 3\)"):
+        op(X)
+
+
 def test_a_python_object_in_an_attribute_cannot_be_saved(declare, tmp_path):
     op = declare("NAME: {operands: [x], attrs: {function: any}}")
     op.decomposition(lambda x, *, function: function(x))
@@ -102,6 +109,8 @@ def test_files_from_other_editors_read_the_same(declare, encoding):
         ("NAME: {primitive: true}", "'primitive' is for built-in ops"),
         ("NAME: {traits: [view]}", "'view' is for built-in ops"),
         ("NAME: {}\nsoftmax: {}", "'softmax': an op of that name is already declared"),
+        ("NAME: {}\nkernel: {}", "'kernel': an op of that name is already declared"),
+        ("NAME: {}\nNAME_grad: {}", "gradient ops are derived"),
         ("NAME: {}\nNAME: {}", ":2:1: the key 'user_op_.*' is given twice"),
         ("NAME:\n  attrs: {k: int, k: float}", ":2:19: the key 'k' is given twice"),
         ("NAME:\n\toperands: [x]", ":2:1: found character"),

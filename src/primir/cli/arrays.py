@@ -1,15 +1,13 @@
 """Reads and writes NumPy's files, without pickle."""
 
-import os
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from primir.errors import ArgumentError, FormatError
+from primir.errors import FormatError
 
 
 def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
@@ -33,23 +31,3 @@ def write_arrays(file: BinaryIO, arrays: Mapping[str, np.ndarray]) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 storable = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
                 np.lib.format.write_array(member, storable, allow_pickle=False)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise ArgumentError(f"cannot write {path}: it is not a regular file")
-    draft = target.with_name(f".primir-{os.urandom(8).hex()}.part")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()

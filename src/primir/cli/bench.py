@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from primir.cli.options import Backend, Gradients, Inputs, Model, Shapes
-from primir.cli.terminal import table, working
+from primir.cli.options import Backend, Gradients, Inputs, Model, Plugins, Shapes, load_plugins
+from primir.cli.terminal import listing, table, working
 from primir.display import duration
+from primir.errors import ArgumentError
 
 _MIN_CALLS = 5
 
@@ -21,10 +22,15 @@ def bench(
     grad: Gradients = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to keep calling the model.")] = 2.0,
     backend: Backend = "cpu",
+    profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
+    plugins: Plugins = None,
 ) -> None:
     """Times a model's loading, its first call and its later calls. Inputs that no file gives are made up."""
     from primir.cli.subject import Subject
 
+    if profile and backend != "cpu":
+        raise ArgumentError("--profile times native kernels, so it needs --backend cpu")
+    load_plugins(plugins)
     start = perf_counter()
     subject = Subject(model, inputs, shapes, grad, backend)
     loading = perf_counter() - start
@@ -45,6 +51,13 @@ def bench(
             ("range", f"{duration(min(times))} to {duration(max(times))}"),
         ]
     )
+    if profile:
+        from primir.explain.call import Call
+        from primir.explain.profiling import profile_call
+
+        with working("profiling"):
+            kernels = profile_call(Call.of(program, arguments, {}, model.name))
+        listing(f"\n{kernels}")
 
 
 def _time(action: Callable[[], object]) -> float:

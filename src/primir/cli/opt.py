@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from primir.cli.options import Plugins, load_plugins
+from primir.cli.options import Plugins, load_plugins, writing
 from primir.cli.terminal import listing, note
 from primir.errors import ArgumentError, FormatError, ParseError
 
@@ -50,10 +50,8 @@ def opt(
     for line in manager.report().splitlines() if timing else ():
         note(line)
     if output:
-        try:
+        with writing(output):
             program.save(output)
-        except OSError as error:
-            raise ArgumentError(f"cannot write {output}: {error.strerror}") from None
     else:
         listing(format_graph(program.graph, provenance))
 

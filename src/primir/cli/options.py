@@ -1,5 +1,7 @@
 """The arguments that the model commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -35,10 +37,21 @@ Gradients = Annotated[
 Plugins = Annotated[
     list[Path] | None,
     typer.Option(
-        "--plugin", metavar="FILE.py", help="Python to run first, which declares ops or passes. Repeatable."
+        "--plugin",
+        metavar="FILE.py",
+        help="Python to run first, which declares ops, kernels or passes. Repeatable.",
     ),
 ]
 Backend = Annotated[str, typer.Option(help="cpu for native code, or reference for NumPy.")]
+
+
+@contextmanager
+def writing(path: Path | None) -> Iterator[None]:
+    """Makes one line of a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
 
 
 def load_plugins(files: list[Path] | None) -> None:

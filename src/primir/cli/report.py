@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from primir.cli.options import Gradients, Inputs, Model, Shapes
+from primir.cli.options import Gradients, Inputs, Model, Plugins, Shapes, load_plugins, writing
 from primir.cli.terminal import say, working
 from primir.errors import ArgumentError
 
@@ -16,6 +16,7 @@ def report(
     inputs: Inputs = None,
     shapes: Shapes = None,
     grad: Gradients = None,
+    plugins: Plugins = None,
 ) -> None:
     """Writes an HTML page of a model's nodes, ops, kernels and timings. Missing inputs are made up."""
     from primir.cli.subject import Subject
@@ -24,10 +25,8 @@ def report(
 
     if output.suffix not in (".html", ".htm"):
         raise ArgumentError(f"the report is a .html file, not {str(output)!r}")
+    load_plugins(plugins)
     subject = Subject(model, inputs, shapes, grad)
-    with working("profiling"):
-        try:
-            write_report(Call.of(subject.program, tuple(subject.arguments()), {})._replace(name=model.name), output)
-        except OSError as error:
-            raise ArgumentError(f"cannot write {output}: {error.strerror}") from None
+    with working("profiling"), writing(output):
+        write_report(Call.of(subject.program, subject.arguments(), {}, model.name), output)
     say(f"wrote {output}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from primir.cli.options import Backend, Gradients, Inputs, Model, Shapes
+from primir.cli.options import Backend, Gradients, Inputs, Model, Plugins, Shapes, load_plugins, writing
 from primir.cli.terminal import note, table, working
 from primir.errors import ArgumentError
 
@@ -20,11 +20,14 @@ def run(
         Path | None, typer.Option("--output", "-o", help="A .npz file for the outputs.")
     ] = None,
     backend: Backend = "cpu",
+    plugins: Plugins = None,
 ) -> None:
     """Runs a model once, and lists or saves its outputs."""
-    from primir.cli.arrays import replacing, write_arrays
+    from primir.atomic import replacing
+    from primir.cli.arrays import write_arrays
     from primir.cli.subject import Subject
 
+    load_plugins(plugins)
     subject = Subject(model, inputs, shapes, grad, backend)
     if subject.made_up and not shapes:
         raise ArgumentError(
@@ -35,7 +38,7 @@ def run(
     if subject.made_up:
         note(f"using made-up data for {', '.join(subject.made_up)}")
     # The file opens first, so that a bad path costs no compilation.
-    with replacing(output) if output else nullcontext() as file:
+    with writing(output), replacing(output) if output else nullcontext() as file:
         with working("compiling and running"):
             results = subject.program(*arguments)
         names = [port.name for port in subject.program.outputs]

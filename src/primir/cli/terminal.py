@@ -17,7 +17,7 @@ def say(text: object) -> None:
 
 
 def listing(text: str) -> None:
-    """A program's text, on standard output. Its printer has already escaped every name."""
+    """Lines in which every name is escaped already, on standard output."""
     _write(sys.stdout, text.removesuffix("\n"))
 
 

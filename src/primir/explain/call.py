@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,16 +26,16 @@ class Call(NamedTuple):
     sizes: dict[str, int]
 
     @staticmethod
-    def of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def of(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], name: str = "") -> Call:
         if active_builder() is not None:
             raise TraceError("profile, find_nan and report need arrays, so call them outside jit")
         if not callable(function):
             raise ArgumentTypeError(f"expected a function or a Program, not {function!r}")
         if isinstance(function, Program):
-            name, graph, arrays = "program", function.graph, function.arrays(*args, **kwargs)
+            name, graph, arrays = name or "program", function.graph, function.arrays(*args, **kwargs)
         else:
             jitted = function if isinstance(function, Jitted) else jit(function)
-            name, graph = jitted.__name__, jitted.program(*args, **kwargs).graph
+            name, graph = name or jitted.__name__, jitted.program(*args, **kwargs).graph
             given = jitted.signature.bind(*args, **kwargs).arguments
             leaves, _ = flatten([value for key, value in given.items() if key not in jitted.static_argnames])
             arrays = list(map(to_array, leaves))

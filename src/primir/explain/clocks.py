@@ -11,6 +11,7 @@ import numpy as np
 from primir.backends.cpu.machine import Library, compile_object, host
 from primir.explain.costs import bytes_moved, flops
 from primir.ir import Graph, Op, Value
+from primir.ir.collector import collector_paused
 from primir.kernels.loop_ir import I64, POINTER, Function, Reg
 from primir.runtime.compiler import EXPORTED, Code, build_module
 from primir.runtime.driver import Buffer, Driver
@@ -131,9 +132,13 @@ class TimingRunner(NativeRunner):
         self.recorder = Recorder()
 
     def _variant(self, assumptions: Assumptions) -> Variant:
-        with compile_lock:
+        with compile_lock, collector_paused():
             make_driver = partial(_TimingDriver, self.recorder)
-            module, tables = build_module(self.graph, assumptions, assumptions.guards, host().target, make_driver)
+            module, tables = build_module(
+                self.graph, assumptions, assumptions.guards, host().target, make_driver
+            )
             library = Library(compile_object(module, EXPORTED), EXPORTED, support().symbols)
-            self.shortcut = self._bind(Code(library, list(tables.constants), tables.failures, tables.host_steps))
+            self.shortcut = self._bind(
+                Code(library, list(tables.constants), tables.failures, tables.host_steps, tables.preparation)
+            )
         return self.shortcut

@@ -39,7 +39,7 @@ class NanReport:
     index: tuple[int, ...] = ()
     """The first such element of the op's result."""
     operands: tuple[str, ...] = ()
-    """Each operand's element at that index, or else its range."""
+    """Each operand's name, with its element at that index or else its range."""
     run: int = 0
     """How often the op had run before, in a loop."""
     origin: Origin = Origin()  # noqa: RUF009
@@ -47,6 +47,8 @@ class NanReport:
     turned_nan: Op | None = None
     """The op that went on to make a NaN of the infinity."""
     output: str = ""
+    absorbed: NanReport | None = None
+    """If this report is false: the first one that was made all the same, and that later ops absorbed."""
 
     @property
     def line(self) -> str:
@@ -55,20 +57,27 @@ class NanReport:
     def __bool__(self) -> bool:
         return not math.isfinite(self.value)
 
+    def _headline(self) -> str:
+        if not self.op:
+            return f"{self.source} holds {self.value} at {list(self.index)}"
+        run = f", on its run {self.run + 1} in a loop" if self.run else ""
+        return f"{self.op.name} made {self.value} at {shortened(self.line)} ({self.op.op_role}{run})"
+
     def __repr__(self) -> str:
         if not self:
-            return "no output holds a NaN, or an infinity that an op made"
-        lines = [f"{self.source} holds {self.value} at {list(self.index)}"]
+            aside = f"; {self.absorbed._headline()}, which reaches none" if self.absorbed is not None else ""
+            return plain(f"no output holds a NaN, or an infinity that an op made{aside}")
+        lines = [self._headline()]
         if self.op:
-            run = f", on its run {self.run + 1} in a loop" if self.run else ""
-            lines = [
-                f"{self.op.name} made {self.value} at {shortened(self.line)} ({self.op.op_role}{run})",
+            lines += [
                 f"  origin    {shortened(str(self.origin))}",
-                f"  element   {list(self.index)}",
+                *([f"  element   {list(self.index)}"] if self.index else []),
                 *([f"  operands  {'; '.join(self.operands)}"] if self.operands else []),
             ]
         if self.turned_nan:
-            lines.append(f"  then      {self.turned_nan.name} made it nan at {shortened(line_of(self.turned_nan))}")
+            lines.append(
+                f"  then      {self.turned_nan.name} made it nan at {shortened(line_of(self.turned_nan))}"
+            )
         return "\n".join(map(plain, [*lines, f"  reaches   {self.output}"]))
 
 
@@ -187,13 +196,26 @@ class _Tracker:
         if not makes_nan and (written or not own.any()):
             return None
         index, value = _first(result, np.isnan(result) if makes_nan else own)
-        shown = tuple(_summary(x, index if x.shape == result.shape and _is_pointwise(op) else None) for x in operands)
+        shown = tuple(
+            f"{name} = {_summary(x, index if x.shape == result.shape and _is_pointwise(op) else None)}"
+            for name, x in zip(_operand_names(op), operands)
+        )
         found = NanReport(op, "", value, index, shown, self.runs[op], op.origin.through(op.name))
         return _Cause(next(self.clock), found, operands, dict(self.sizes))
 
 
 def _is_pointwise(op: Op) -> bool:
     return "elementwise" in (op.definition.forward or op.definition).traits
+
+
+def _operand_names(op: Op) -> list[str]:
+    """A gradient reads its forward op's operands, then that op's results, then their cotangents."""
+    record, count, absent, rest = op.definition, len(op.operands), op.attrs.get("absent", ()), []
+    if record.forward:
+        record, count, absent = record.forward, len(op.attrs["wanted"]), op.attrs.get("missing", ())
+        rest = ["result"] * len(op.attrs["cotangents"]) + ["cotangent"] * sum(op.attrs["cotangents"])
+    names = [spec.name for spec in record.operands if spec.name not in absent]
+    return (names + names[-1:] * count)[:count] + rest
 
 
 def _summary(array: np.ndarray, index: Sequence[int] | None) -> str:
@@ -206,9 +228,11 @@ def _summary(array: np.ndarray, index: Sequence[int] | None) -> str:
 def find_nan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> NanReport:
     """The first op to make a NaN or an infinity that reaches an output, in a function or a `Program`."""
     call = Call.of(function, args, kwargs)
-    outermost = cause = _Tracker(call.sizes).follow(reopened(call.graph), call.arrays)
+    tracker = _Tracker(call.sizes)
+    outermost = cause = tracker.follow(reopened(call.graph), call.arrays)
     if not outermost:
-        return NanReport()
+        first = _earliest(tracker.of_value.values())
+        return NanReport(absorbed=first.found if first else None)
     origin = outermost.found.origin
     while cause and (op := cause.found.op) and is_composite(op.definition):
         inner = expand(op)

@@ -6,9 +6,9 @@ import json
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import median_low
+from statistics import median
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -27,9 +27,20 @@ T = TypeVar("T")
 
 _SECONDS_TO_MEASURE = 0.1
 _MIN_RUNS, _MAX_RUNS = 3, 200
-_KERNELS_SHOWN, _SUMS_SHOWN = 20, 8
+_KERNELS_SHOWN, _SUMS_SHOWN, _OPS_SHOWN = 20, 8, 2
 # Two measurements at once would take each other's threads.
 _measuring = threading.RLock()
+
+
+def _composite(op: Op) -> str:
+    return op.comp_op_name or op.name
+
+
+def _summed(amounts: Iterable[tuple[Op, float]], key: Callable[[Op], T]) -> dict[T, float]:
+    sums: dict[T, float] = defaultdict(float)
+    for op, amount in amounts:
+        sums[key(op)] += amount
+    return dict(sorted(sums.items(), key=lambda item: -item[1]))
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,11 @@ class Row:
         return self.op.attrs["op_name"]
 
     @property
+    def ops(self) -> list[str]:
+        """The program's ops that have a part in it, the costliest first."""
+        return list(_summed(self.shares.items(), _composite))
+
+    @property
     def kind(self) -> str:
         """The template that it was generated from, `custom` if it is registered, or `reference`."""
         if self.op.attrs["kernel_name"] != "host":
@@ -66,7 +82,8 @@ class Row:
 
     @property
     def line(self) -> str:
-        return line_of(self.op)
+        """The source line that has the largest part in it."""
+        return next(iter(_summed(self.shares.items(), line_of)))
 
     @property
     def gflops(self) -> float:
@@ -99,7 +116,7 @@ class Profile:
     @property
     def by_op(self) -> dict[str, float]:
         """By composite op. A primitive that the program calls directly stands for itself."""
-        return self.summed(lambda op: op.comp_op_name or op.name)
+        return self.summed(_composite)
 
     @property
     def by_role(self) -> dict[str, float]:
@@ -111,17 +128,17 @@ class Profile:
 
     def summed(self, key: Callable[[Op], T]) -> dict[T, float]:
         """The kernels' time by a property of the primitives in them, largest first."""
-        sums: dict[T, float] = defaultdict(float)
-        for row in self.rows:
-            for op, share in row.shares.items():
-                sums[key(op)] += row.seconds * share
-        return dict(sorted(sums.items(), key=lambda item: -item[1]))
+        return _summed(
+            ((op, row.seconds * part) for row in self.rows for op, part in row.shares.items()), key
+        )
 
     @property
     def notes(self) -> list[str]:
-        wide = self.summed(lambda op: any(v.dtype == FLOAT64 for v in op.operands + op.results)).get(True, 0.0)
+        wide = self.summed(lambda op: any(v.dtype == FLOAT64 for v in op.operands + op.results)).get(
+            True, 0.0
+        )
         notes = [
-            f"{shortened(line)} widens float32 to float64, and float64 takes {self._percent(wide)} of the time"
+            f"{shortened(line)} widens float32 to float64, which takes {self._percent(wide)} of the time"
             for line in self.widened_at[:_SUMS_SHOWN]
         ]
         fallbacks = sorted({row.name for row in self.rows if row.kind == "reference"})
@@ -136,11 +153,17 @@ class Profile:
         return f"{seconds / (self.kernel_seconds or 1):.0%}"
 
     def _kernel_table(self) -> Iterator[Sequence[object]]:
-        yield "time", "share", "calls", "GFLOP/s", "GB/s", "kernel", "kind", "role", "inside", "line"
+        yield "time", "share", "calls", "GFLOP/s", "GB/s", "ops", "kind", "role", "inside", "line"
         for row in self.rows[:_KERNELS_SHOWN]:
             rates = f"{row.gflops:.1f}" if row.flops else "", f"{row.gbytes_per_second:.1f}"
-            fused = f" +{len(row.shares) - 1}" if len(row.shares) > 1 else ""
-            about = row.name + fused, row.kind, row.role, row.inside, shortened(row.line)
+            more = f" +{len(row.ops) - _OPS_SHOWN}" if len(row.ops) > _OPS_SHOWN else ""
+            about = (
+                ", ".join(row.ops[:_OPS_SHOWN]) + more,
+                row.kind,
+                row.role,
+                row.inside,
+                shortened(row.line),
+            )
             yield duration(row.seconds), self._percent(row.seconds), row.calls, *rates, *about
         if rest := self.rows[_KERNELS_SHOWN:]:
             seconds = sum(row.seconds for row in rest)
@@ -167,18 +190,25 @@ def profile(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profi
 def profile_call(call: Call) -> Profile:
     timed = clocks.TimingRunner(call.graph)
     with _measuring:
-        seconds, _ = _median_run(runner_for("cpu")(call.graph), call, lambda: None)
-        _, totals = _median_run(timed, call, timed.recorder.take_totals)
+        seconds, _ = _measure(runner_for("cpu")(call.graph), call, lambda: None)
+        _, readings = _measure(timed, call, timed.recorder.take_totals)
         timed.recorder.start_events()
         timed(call.arrays)
     sites, events = timed.recorder.sites, timed.recorder.take_events()
-    rows = _rows(sites, totals, call.sizes)
+    rows = _rows(sites, np.median(readings, axis=0).astype(np.int64), call.sizes)
     slowest_first = sorted(rows.values(), key=lambda row: -row.seconds)
-    return Profile(call.name, slowest_first, seconds, _widenings(call.graph), _trace(rows, events), timed.recorder.graphs[0])
+    return Profile(
+        call.name,
+        slowest_first,
+        seconds,
+        _widenings(call.graph),
+        _trace(rows, events),
+        timed.recorder.graphs[0],
+    )
 
 
-def _median_run(runner: Runner, call: Call, take: Callable[[], T]) -> tuple[float, T]:
-    """The time of a typical call, and what `take` gave after it."""
+def _measure(runner: Runner, call: Call, take: Callable[[], T]) -> tuple[float, list[T]]:
+    """The median time of a call, and what `take` gave after each."""
     runner(call.arrays)
     take()
     arguments = [np.require(array, requirements="CAE") for array in call.arrays]
@@ -190,7 +220,7 @@ def _median_run(runner: Runner, call: Call, take: Callable[[], T]) -> tuple[floa
             runner(arguments)
         times.append(perf_counter() - start)
         taken.append(take())
-    return median_low(times), taken[times.index(median_low(times))]
+    return median(times), taken
 
 
 def _rows(sites: Sequence[clocks.Site], totals: np.ndarray, sizes: Mapping[str, int]) -> dict[int, Row]:
@@ -205,20 +235,28 @@ def _rows(sites: Sequence[clocks.Site], totals: np.ndarray, sizes: Mapping[str, 
         seconds.append(nanoseconds * scale)
         if site.op.name == "kernel":
             inside = " ".join([*(loop.name for loop in site.loops), *(["tile"] * (site.group is not None))])
-            rows[number] = Row(site.op, number, seconds[-1], calls, flops, moved, inside, costs.shares(site.op, sizes))
+            rows[number] = Row(
+                site.op, number, seconds[-1], calls, flops, moved, inside, costs.shares(site.op, sizes)
+            )
     return rows
 
 
 def _widenings(graph: Graph) -> list[str]:
     casts = (op for op in graph.walk() if op.name == "astype" and not op.tags.derived)
     return list(
-        dict.fromkeys(line_of(op) for op in casts if (op.operands[0].dtype, op.result.dtype) == (FLOAT32, FLOAT64))
+        dict.fromkeys(
+            line_of(op) for op in casts if (op.operands[0].dtype, op.result.dtype) == (FLOAT32, FLOAT64)
+        )
     )
 
 
 def _trace(rows: Mapping[int, Row], events: np.ndarray) -> list[dict[str, Any]]:
     labels = {
-        number: {"name": row.name, "cat": row.role, "args": {"kind": row.kind, "origin": str(row.op.origin)}}
+        number: {
+            "name": row.name,
+            "cat": row.role,
+            "args": {"kind": row.kind, "ops": row.ops, "line": row.line},
+        }
         for number, row in rows.items()
     }
     group, first = {"name": "tile group", "cat": "tile"}, int(events[:, 2].min()) if len(events) else 0

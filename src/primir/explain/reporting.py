@@ -55,7 +55,7 @@ def write_report(call: Call, path: str | os.PathLike[str]) -> Path:
     page = templates.get_template("report.html").render(
         profile=profile,
         inputs=[f"{v.name}: {x.dtype.name}{list(x.shape)}" for v, x in zip(graph.inputs, call.arrays)],
-        duration=duration,
+        duration=lambda seconds: duration(seconds).replace("us", "µs"),
         data=_page_data(graph, profile),
     )
     with replacing(path) as file:
@@ -64,7 +64,7 @@ def write_report(call: Call, path: str | os.PathLike[str]) -> Path:
 
 
 def _page_data(graph: Graph, profile: Profile) -> dict[str, list[Item]]:
-    """Four lists. An item names, by position, its `line`, its `op`, its `kernel` and the items that it `reads`."""
+    """Four lists. An item names, by position, its `line`, `op` and `kernel`, and what it `reads`."""
     ops = _numbered(op for op in graph.walk() if op.name not in _UNLISTED)
     source = list(_source(dict.fromkeys(map(line_of, ops))))
     lines = {item.pop("key"): position for position, item in enumerate(source) if "key" in item}
@@ -81,9 +81,13 @@ def _page_data(graph: Graph, profile: Profile) -> dict[str, list[Item]]:
     kernel_sources = _region_sources(profile.lowered.walk())
     return {
         "lines": source,
-        "ops": [_describe(op) | {"line": lines[line_of(op)], "reads": _reads(op, ops, sources)} for op in ops],
+        "ops": [
+            _describe(op) | {"line": lines[line_of(op)], "reads": _reads(op, ops, sources)} for op in ops
+        ],
         "primitives": primitives,
-        "kernels": [_describe_kernel(row) | {"reads": _reads(row.op, kernels, kernel_sources)} for row in rows],
+        "kernels": [
+            _describe_kernel(row) | {"reads": _reads(row.op, kernels, kernel_sources)} for row in rows
+        ],
     }
 
 
@@ -110,7 +114,7 @@ def _describe_kernel(row: Row) -> Item:
 
 
 def _region_sources(ops: Iterator[Op]) -> dict[Value, list[Value]]:
-    """For a region's input, the operand behind it; for the result of an op with regions, the outputs behind it."""
+    """The operand behind each input of a region, and the regions' outputs behind each result."""
     sources: dict[Value, list[Value]] = defaultdict(list)
     for op in ops:
         for position, region in enumerate(() if op.name == "kernel" else op.regions):

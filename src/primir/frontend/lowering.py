@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Integral
 
-from primir.errors import ArgumentError, suggestion
+from primir.frontend.passes import checked_sizes
 from primir.frontend.program import Program
 from primir.runtime import runner_for
 from primir.shape import symbols_in
@@ -25,11 +24,6 @@ def lower(program: Program, backend: str = "cpu", sizes: Mapping[str, int] | Non
     runner_for(backend)
     from primir.runtime.compiler import lower_variant
 
-    known = dict.fromkeys(symbols_in(size for port in program.inputs for size in port.shape), _TYPICAL_SIZE)
-    for name, size in (sizes or {}).items():
-        if name not in known:
-            raise ArgumentError(f"there is no size {name!r}{suggestion(name, known)}")
-        if not isinstance(size, Integral) or size < 0:
-            raise ArgumentError(f"the size {name} must be a non-negative integer, not {size!r}")
-        known[name] = int(size)
+    symbols = symbols_in(size for port in program.inputs for size in port.shape)
+    known = dict.fromkeys(symbols, _TYPICAL_SIZE) | checked_sizes(sizes, symbols)
     return Program(lower_variant(program.graph, known, backend), backend)

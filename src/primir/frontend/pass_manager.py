@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TextIO
 
+from primir.display import aligned
 from primir.errors import ArgumentError, ArgumentTypeError, VerifyError, suggestion
 from primir.frontend.lowering import lower
 from primir.frontend.passes import decompose, gradients, recompute, simplify
@@ -101,5 +102,4 @@ class PassManager:
             (r.name, f"{r.seconds * 1e3:.2f}", str(r.before.total()), str(r.after.total()))
             for r in self.records
         ]
-        width = max(len(row[0]) for row in rows)
-        return "\n".join(f"{name:<{width}}" + "".join(f"{c:>12}" for c in cells) for name, *cells in rows)
+        return "\n".join(aligned(rows, right=(1, 2, 3)))

@@ -30,6 +30,16 @@ def _names(names: str | Collection[str]) -> list[str]:
     return listed  # type: ignore[return-value]
 
 
+def checked_sizes(sizes: Mapping[str, int] | None, symbols: Collection[str]) -> dict[str, int]:
+    """A user's values for some of a program's symbols."""
+    for name, size in (sizes or {}).items():
+        if name not in symbols:
+            raise ArgumentError(f"there is no size {name!r}{suggestion(name, symbols)}")
+        if not isinstance(size, Integral) or size < 0:
+            raise ArgumentError(f"the size {name} must be a non-negative integer, not {size!r}")
+    return {name: int(size) for name, size in (sizes or {}).items()}
+
+
 def decompose(
     program: Program, whitelist: Collection[str] | None = None, blacklist: Collection[str] | None = None
 ) -> Program:
@@ -63,16 +73,10 @@ def recompute(
         raise ArgumentError("recompute takes sizes only together with a budget")
     if not (budget is None or (isinstance(budget, Real) and 0 <= budget < math.inf)):
         raise ArgumentError(f"a budget is a number of bytes, not {budget!r}")
-    symbols = program.graph.symbols
-    for name, size in (sizes or {}).items():
-        if name not in symbols:
-            raise ArgumentError(f"there is no size {name!r}{suggestion(name, symbols)}")
-        if not isinstance(size, Integral) or size < 0:
-            raise ArgumentError(f"the size {name} must be a non-negative integer, not {size!r}")
+    numbers = checked_sizes(sizes, program.graph.symbols)
     graph = transforms.simplify(transforms.decompose(program.graph))
     if budget is None:
         return Program(recompute_cheap(graph), program.backend)
-    numbers = {name: int(size) for name, size in (sizes or {}).items()}
     return Program(fit_budget(graph, int(budget), numbers), program.backend)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import keyword
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 
 from primir.errors import ArgumentError, ArgumentTypeError, ShapeError, suggestion
 from primir.frontend.declared_shapes import parse_declared
-from primir.frontend.nests import flatten, leaf_names
+from primir.frontend.nests import flatten, leaf_names, unique_names
 from primir.frontend.tracing import frozen_copy, trace_outermost
 from primir.ir import Graph, Op, TensorType, Value, active_builder, current_tags, user_line
 from primir.ir.provenance import Tags
@@ -96,7 +97,12 @@ class Program:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        names = [v.name if v.name.isidentifier() else f"input{i}" for i, v in enumerate(self.graph.inputs)]
+        names = unique_names(
+            [
+                v.name if v.name.isidentifier() and not keyword.iskeyword(v.name) else f"input{i}"
+                for i, v in enumerate(self.graph.inputs)
+            ]
+        )
         return inspect.Signature(
             [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
         )

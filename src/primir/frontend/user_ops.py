@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from primir.errors import ArgumentError, FormatError
 from primir.frontend.tracing import eager
 from primir.ir import definition, definitions
+from primir.ir.definition import GRAD_SUFFIX
 from primir.ops.operator import Declared, Operator
 from primir.ops.records import Record, read_records
 from primir.ops.registry import operators
@@ -34,8 +36,10 @@ class UserOperator(Operator):
 
 def load_ops(path: str | os.PathLike[str]) -> Declared:
     """Declares the ops in a YAML file, all or none, and gives them as attributes."""
+    importlib.import_module("primir.kernels.external")  # Declares the kernel dialect, whose names are taken.
     records = read_records(path, NAMESPACE)
     for record in records:
+        record.definition.dialect = f"{NAMESPACE}.{record.definition.dialect}"
         if fault := _fault(record):
             raise FormatError(f"{os.fspath(path)}: in the record of {record.definition.name!r}: {fault}")
     ops: dict[str, Operator] = {record.definition.name: UserOperator(record) for record in records}
@@ -47,6 +51,10 @@ def _fault(record: Record) -> str | None:
     op = record.definition
     if op.name in definitions:
         return "an op of that name is already declared"
+    if op.name.endswith(GRAD_SUFFIX):
+        return (
+            f"gradient ops are derived and need no record; pr.register_kernel({op.name!r}) gives one a kernel"
+        )
     reserved = sorted(op.traits & _RESERVED_TRAITS)
     reserved += ["regions"] * bool(op.regions) + ["namespace"] * (record.namespace != NAMESPACE)
     reserved += op.attrs.keys() & {"binds"}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Passes allocate many small objects and free few, so collecting meanwhile only scans them again and again."""
+    """Passes allocate many small objects and free few, so collecting would only scan them over and over."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from primir.errors import ShapeError
+from primir.errors import ArgumentTypeError, ShapeError
 from primir.ir.attrs import Attrs
 from primir.ir.definition import OpDef
 from primir.ir.graph import Graph
@@ -68,11 +68,18 @@ def _run_rule(
             results = op.rules["derived_shape"](op, types, attrs)
     finally:
         _requirements.reset(token)
-    results = (results,) if isinstance(results, TensorType) else tuple(results)
+    results = _as_types(results)
     if "fresh" in attrs:
         sizes = dict(zip(new_symbols(results, types, attrs.without("fresh")), attrs["fresh"]))
         results = tuple(type.substitute(sizes) for type in results)
     return results, tuple(requirements)
+
+
+def _as_types(given: Any) -> tuple[TensorType, ...]:
+    types = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(type, TensorType) for type in types):
+        raise ArgumentTypeError(f"its shape rule must give a TensorType for each result, not {given!r}")
+    return types
 
 
 def new_symbols(results: Sequence[TensorType], operands: Sequence[TensorType], attrs: Attrs) -> list[str]:

@@ -34,7 +34,7 @@ TRAITS = {
     "ordered": "never merges, moves or dies",
 }
 # Passes give these attributes a meaning on any op.
-_RESERVED_ATTRS = {*IMPLICIT_ATTRS, "regions", "cotangents", "wanted", "missing"}
+_RESERVED_ATTRS = {*IMPLICIT_ATTRS, "self", "operands", "regions", "cotangents", "wanted", "missing"}
 _KEYS = (
     *("doc", "primitive", "namespace", "operands", "attrs", "results", "regions"),
     *("signature", "dtypes", "promote", "traits", "inplace", "domain", "samples"),

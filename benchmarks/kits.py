@@ -36,6 +36,7 @@ def primir_kit():
         unit_like=lambda x, i: pr.broadcast_to(pr.eye(x.shape[1], dtype=x.dtype)[i], x.shape),
         layer_norm=lambda x, gain, bias: pr.nn.layer_norm(x, gain.shape, gain, bias),
         softmax=lambda x: pr.nn.softmax(x, axis=-1),
+        attention=pr.nn.scaled_dot_product_attention,
         compile=lambda function, shapes: pr.jit(function, shapes=shapes),
         put=lambda array: array,
     )
@@ -58,6 +59,7 @@ def jax_kit():
         **_names(jnp, _MATHS),
         **_names(jax, ("grad", "jvp", "vmap")),
         **_names(jax.nn, (*_ACTIVATIONS, "softmax")),
+        attention=lambda *qkv: jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in qkv)).swapaxes(1, 2),
         scan=jax.lax.scan,
         segment_sum=jax.ops.segment_sum,
         gelu=lambda x: jax.nn.gelu(x, approximate=False),
@@ -74,6 +76,31 @@ def jax_kit():
     return kit
 
 
+def _autograd():
+    """`grad` by `torch.autograd`, which costs less per op than `torch.func`."""
+    import torch
+    from torch.utils import _pytree as tree
+
+    enclosing = []
+
+    def grad(f, argnums=0):
+        positions = argnums if isinstance(argnums, tuple) else (argnums,)
+
+        def gradient(*arguments):
+            leaves, structure = tree.tree_flatten(tuple(arguments[i] for i in positions))
+            leaves = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in leaves]
+            watched = dict(zip(positions, structure.unflatten(leaves)))
+            enclosing.append(f)
+            y = f(*(watched.get(i, x) for i, x in enumerate(arguments)))
+            enclosing.pop()
+            grads = torch.autograd.grad(y, leaves, create_graph=bool(enclosing), materialize_grads=True)
+            return structure.unflatten(grads) if positions is argnums else structure.unflatten(grads)[0]
+
+        return gradient
+
+    return grad
+
+
 def torch_kit():
     import torch
     from torch.nn import functional
@@ -87,8 +114,10 @@ def torch_kit():
 
     kit = SimpleNamespace(
         **_names(torch, _MATHS),
-        **_names(torch.func, ("grad", "jvp", "vmap")),
+        **_names(torch.func, ("jvp", "vmap")),
         **_names(functional, (*_ACTIVATIONS, "gelu", "cross_entropy")),
+        grad=_autograd(),
+        attention=functional.scaled_dot_product_attention,
         scan=scan,
         segment_sum=lambda x, ids, count: x.new_zeros(count).index_add(0, ids, x),
         unit_like=lambda x, i: torch.eye(x.shape[1], dtype=x.dtype)[i].expand(x.shape),
@@ -119,8 +148,18 @@ def inductor_kit():
         return call
 
     kit = torch_kit()
-    kit.compile = compile
+    kit.grad, kit.compile = torch.func.grad, compile
     return kit
 
 
-KITS = {"primir": primir_kit, "JAX": jax_kit, "PyTorch": torch_kit, "Inductor": inductor_kit}
+def numpy_kit():
+    return SimpleNamespace(compile=lambda function, shapes: function, put=lambda array: array)
+
+
+KITS = {
+    "primir": primir_kit,
+    "NumPy": numpy_kit,
+    "JAX": jax_kit,
+    "PyTorch": torch_kit,
+    "Inductor": inductor_kit,
+}

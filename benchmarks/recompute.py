@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import primir as pr
+from benchmarks.harness import resident
 
 MIB = 2**20
 
@@ -21,11 +22,6 @@ def loss(layers, x):
     for w, b in layers:
         x = pr.tanh(x @ w + b)
     return pr.mean(x * x)
-
-
-def resident(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
 def measure(options, budget):

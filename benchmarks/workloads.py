@@ -1,5 +1,6 @@
 """The benchmark's rows. Each is written once, over a `Kit` of array functions and transforms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +18,8 @@ class Workload:
     shapes: dict[str, str] = field(default_factory=dict)
     flops: float = 0
     """Of the matmuls in a derivation by hand."""
+    inductor_forms: tuple[str, ...] | None = None
+    """The forms that are worth Inductor's compile time, if not all."""
 
 
 def normal(seed, *shape, dtype=np.float32):
@@ -116,6 +119,7 @@ def pinn(residual, widths, points, passes, activation="tanh", dtype=np.float32, 
         lambda: (layers(widths, dtype), normal(99, points, widths[0], dtype=dtype)),
         {"x": "n, _"},
         3 * passes * matmul_flops(widths, points),
+        ("laplacian",) if by_laplacian else ("jvp",),
     )
 
 
@@ -233,14 +237,18 @@ def rk4_gradient(field, size, steps, h=0.01):
     def arguments():
         return np.array([1.5, 1.0, 1.0, 3.0]), np.ones(size), normal(0, steps, size, dtype=np.float64)
 
-    return Workload("small calls and loops", {"plain": form}, arguments, {"observed": "n, _"})
+    # Inductor would compile every step of the loop.
+    return Workload("small calls and loops", {"plain": form}, arguments, {"observed": "n, _"}, 0, ())
 
 
 # Transformer training.
 
 
 def transformer_gradient(blocks, width, heads, batch, tokens):
-    def form(kit):
+    def spelt_out(kit, q, k, v):
+        return kit.softmax(q @ k.swapaxes(2, 3) * (width // heads) ** -0.5) @ v
+
+    def form(attention, kit):
         def block(p, x):
             def split(name):
                 return (
@@ -250,8 +258,11 @@ def transformer_gradient(blocks, width, heads, batch, tokens):
                 )
 
             normed = kit.layer_norm(x, *p["norm1"])
-            weights = kit.softmax(split("q") @ split("k").swapaxes(2, 3) * (width // heads) ** -0.5)
-            x = x + (weights @ split("v")).swapaxes(1, 2).reshape(-1, tokens, width) @ p["o"][0] + p["o"][1]
+            x = (
+                x
+                + attention(kit, *map(split, "qkv")).swapaxes(1, 2).reshape(-1, tokens, width) @ p["o"][0]
+                + p["o"][1]
+            )
             return x + mlp(kit.gelu, p["mlp"], kit.layer_norm(x, *p["norm2"]))
 
         def loss(params, x):
@@ -267,7 +278,30 @@ def transformer_gradient(blocks, width, heads, batch, tokens):
         return [one] * blocks, normal(2, batch, tokens, width)
 
     flops = 3 * blocks * batch * tokens * (24 * width**2 + 4 * tokens * width)
-    return Workload("transformer training", {"plain": form}, arguments, {"x": "n, _, _"}, flops)
+    forms = {
+        "plain": partial(form, spelt_out),
+        "attention": partial(form, lambda kit, *qkv: kit.attention(*qkv)),
+    }
+    return Workload("transformer training", forms, arguments, {"x": "n, _, _"}, flops, ("attention",))
+
+
+# Matrix products.
+
+
+def matmul(rows, inner, columns, batch=(), transposed="", dtype=np.float32):
+    """`transposed` names the operands, of "a" and "b", that are stored the other way round."""
+
+    def flip(name, x):
+        return x.swapaxes(-1, -2) if name in transposed else x
+
+    def arguments():
+        a, b = normal(0, *batch, rows, inner, dtype=dtype), normal(1, *batch, inner, columns, dtype=dtype)
+        return flip("a", a).copy(), flip("b", b).copy()
+
+    rest = ", _" * (len(batch) + 1)
+    shapes = {"a": "n" + rest, "b": "n" + rest} if batch else {"a": "_, n" if "a" in transposed else "n, _"}
+    forms = {"plain": lambda kit: lambda a, b: flip("a", a) @ flip("b", b)}
+    return Workload("matmul", forms, arguments, shapes, 2 * math.prod(batch) * rows * inner * columns)
 
 
 ROWS = {
@@ -296,4 +330,33 @@ VARIATIONS = {
     "cross-entropy gradient, 10 classes": cross_entropy_gradient(65_536, 10),
     "RK4 gradient, Lorenz": rk4_gradient(lorenz, 3, 5000, h=0.002),
     "transformer gradient, 96 wide": transformer_gradient(3, 96, 6, 5, 77),
+}
+
+# Rows x inner size x columns. Both operands are arguments, so nobody can pack one ahead of time.
+MATMULS = {
+    "64 x 64 x 64": matmul(64, 64, 64),
+    "256 x 256 x 256": matmul(256, 256, 256),
+    "1024 x 1024 x 1024": matmul(1024, 1024, 1024),
+    "2048 x 2048 x 2048": matmul(2048, 2048, 2048),
+    "odd, 127 x 255 x 63": matmul(127, 255, 63),
+    "odd, 1001 x 997 x 1003": matmul(1001, 997, 1003),
+    "one row, 1 x 768 x 3072": matmul(1, 768, 3072),
+    "few rows, 12 x 384 x 1536": matmul(12, 384, 1536),
+    "one column, 4096 x 1024 x 1": matmul(4096, 1024, 1),
+    "few columns, 4096 x 512 x 10": matmul(4096, 512, 10),
+    "tall, 65536 x 32 x 32": matmul(65536, 32, 32),
+    "shallow, 1024 x 8 x 1024": matmul(1024, 8, 1024),
+    "deep, 64 x 16384 x 64": matmul(64, 16384, 64),
+    "A transposed, 512 x 512 x 512": matmul(512, 512, 512, transposed="a"),
+    "A transposed, 128 x 8192 x 128": matmul(128, 8192, 128, transposed="a"),
+    "B transposed, 512 x 512 x 512": matmul(512, 512, 512, transposed="b"),
+    "B transposed, 1 x 768 x 3072": matmul(1, 768, 3072, transposed="b"),
+    "both transposed, 512 x 512 x 512": matmul(512, 512, 512, transposed="ab"),
+    "96 of 128 x 64 x 128, B transposed": matmul(128, 64, 128, (96,), "b"),
+    "96 of 128 x 128 x 64": matmul(128, 128, 64, (96,)),
+    "1000 of 16 x 16 x 16": matmul(16, 16, 16, (1000,)),
+    "100,000 of 3 x 3 x 3": matmul(3, 3, 3, (100_000,)),
+    "float64, 256 x 256 x 256": matmul(256, 256, 256, dtype=np.float64),
+    "float64, 1024 x 1024 x 1024": matmul(1024, 1024, 1024, dtype=np.float64),
+    "float64, 8191 x 41 x 39": matmul(8191, 41, 39, dtype=np.float64),
 }

@@ -34,8 +34,8 @@ _ERFC_FITS = {
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11))]
 
 
-@erfc.decomposition
-def _(x: Tensor) -> Tensor:
+def erfc_tail(x: Tensor) -> Tensor:
+    """`erfc(x)` for `x >= 0`, without `erf`."""
     limit, centre, fit = _ERFC_FITS[x.dtype]
     a = clip(x, 0, limit)
     # exp would magnify the rounding of a², so that is recovered from a short part with an exact square.
@@ -43,10 +43,10 @@ def _(x: Tensor) -> Tensor:
     lost = (short * short - square) + (a - short) * (a + short)
     excess = horner(fit, (a - centre) / (a + centre))
     gaussian = exp(-square)
-    tail = (gaussian + gaussian * (excess - lost * (1 + excess))) / (1 + 2 * a)
-    return where(x < 0.6, 1 - erf(x), tail)
+    return (gaussian + gaussian * (excess - lost * (1 + excess))) / (1 + 2 * a)
 
 
+erfc.decomposition(lambda x: where(x < 0.6, 1 - erf(x), erfc_tail(x)))
 erfc.jvp(lambda dx, x, y: -erf_tangent(dx, x, y))
 
 

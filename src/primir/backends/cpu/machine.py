@@ -11,6 +11,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from primir.backends.cpu.emitter import emit_module
+from primir.backends.cpu.halves import define_half_conversions
 from primir.kernels.loop_ir import Module
 from primir.kernels.target import AVX2, AVX512, BASELINE, NEON, Target
 
@@ -56,6 +57,8 @@ def _target_machine(machine: Machine) -> llvm.TargetMachine:
 def compile_object(module: Module, exported: Iterable[str], machine: Machine | None = None) -> bytes:
     """Only LLVM's back end runs. A context of its own lets every byte of the compilation go."""
     machine = machine or host()
+    if machine.triple.startswith("x86") and "+f16c" not in machine.features.split(","):
+        define_half_conversions(module)
     text = f'target triple = "{machine.triple}"\n' + emit_module(module, machine.target, frozenset(exported))
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed, _lean_pipeline():
         return _target_machine(machine).emit_object(parsed)

@@ -62,16 +62,16 @@ def _names(option: str) -> list[str]:
 
 def read_program(file: Path) -> "Program":
     """A model by its suffix, and anything else as text."""
-    from primir.frontend.files import is_model, load
+    from primir.frontend.files import load, reader_of
     from primir.frontend.text import parse
 
-    if is_model(file):
+    if reader_of(file):
         return load(file)
     try:
         return parse((sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode("utf-8"))
     except OSError as error:
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise FormatError(f"{file} is neither a .onnx or .primir model, nor text in UTF-8") from None
+        raise FormatError(f"{file} is neither a model nor text in UTF-8") from None
     except ParseError as error:
         raise FormatError(f"{file}:{error.line}:{error.column}: {error.message}") from None

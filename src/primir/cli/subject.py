@@ -9,7 +9,7 @@ import numpy as np
 from primir.cli.arrays import read_arrays
 from primir.cli.terminal import working
 from primir.errors import ArgumentError, OutOfMemoryError, ShapeError, suggestion
-from primir.frontend.files import load
+from primir.frontend.files import load, reader_of
 from primir.frontend.importing.static import NotStatic
 from primir.frontend.passes import gradients
 from primir.frontend.program import Port, Program
@@ -42,6 +42,10 @@ class Subject:
         try:
             return load(model)
         except NotStatic:
+            if reader_of(model) == "primir.paddle":
+                from primir import paddle
+
+                return paddle.load(model, self.shapes)
             from primir.onnx.reader import read_model
             from primir.onnx.variants import Variants
 

@@ -2,30 +2,47 @@
 
 import importlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 
-from primir.errors import FormatError, UnsupportedError
+from primir.errors import ArgumentError, FormatError
 from primir.frontend.program import Program
 
 _READERS = {".onnx": "primir.onnx", ".primir": "primir.frontend.archive"}
+_READERS |= dict.fromkeys([".json", ".pdiparams", ".pdmodel"], "primir.paddle")
 
 
-def is_model(path: Path) -> bool:
-    return path.suffix.lower() in _READERS
+def reader_of(path: Path) -> str | None:
+    """The module that reads `path`. Paddle's models also go by their folder, or by their files' prefix."""
+    if path.suffix.lower() in _READERS:
+        return _READERS[path.suffix.lower()]
+    prefix = any(os.path.isfile(f"{path}{suffix}") for suffix in (".json", ".pdmodel"))
+    return _READERS[".json"] if os.path.isdir(path) or (prefix and not os.path.exists(path)) else None
 
 
 def load(path: str | os.PathLike[str]) -> Program:
-    """Reads a model as a `Program`."""
+    """Reads a model as a `Program`: a .onnx or .primir file, or Paddle's .json, its folder or its prefix."""
     path = Path(path)
-    if not is_model(path):
-        raise FormatError(f"{path}: the name of a model file ends in {' or '.join(_READERS)}")
-    return importlib.import_module(_READERS[path.suffix.lower()]).load(path)
+    if (reader := reader_of(path)) is None:
+        raise FormatError(
+            f"{path}: the name of a model file ends in .onnx, .primir or Paddle's .json"
+            + ("" if os.path.exists(path) else ", and there is no such folder or prefix")
+        )
+    return importlib.import_module(reader).load(path)
 
 
-def save(program: Program, path: str | os.PathLike[str]) -> None:
-    path = Path(path)
-    if path.suffix.lower() == ".onnx":
-        raise UnsupportedError(f"{path}: saving as ONNX is not supported; save a .primir file")
-    if path.suffix.lower() != ".primir":
-        raise FormatError(f"{path}: the name of a saved program ends in .primir")
-    importlib.import_module(_READERS[".primir"]).save(program, path)
+def is_onnx(path: Path) -> bool:
+    """Which of the two formats that a program is saved in `path` asks for."""
+    if path.suffix.lower() not in (".onnx", ".primir"):
+        raise FormatError(f"{path}: the name of a saved program ends in .primir or .onnx")
+    return path.suffix.lower() == ".onnx"
+
+
+def save(program: Program, path: Path, opset: int, allow: Collection[str] | None, approximate: bool) -> None:
+    if is_onnx(path):
+        onnx = importlib.import_module("primir.onnx.export")
+        onnx.Export(program, onnx.Target(opset, allow), approximate).write(path)
+    elif allow is not None or approximate:
+        raise ArgumentError(f"{path}: allow and approximate are for .onnx files")
+    else:
+        importlib.import_module(_READERS[".primir"]).save(program, path)

@@ -1,6 +1,5 @@
 """Turns a `Model` into a graph: checks that every op is known, types the inputs, and runs the scope."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,12 +11,10 @@ from primir.errors import (
     ArgumentTypeError,
     Error,
     FormatError,
-    ShapeError,
     UnsupportedError,
     suggestion,
 )
-from primir.frontend.importing.library import new_symbol
-from primir.frontend.importing.limits import check_shape
+from primir.frontend.importing.nodes import input_sizes, refuse_ops
 from primir.frontend.importing.static import NotStatic
 from primir.ir import Builder, Graph, TensorType
 from primir.onnx import converters  # noqa: F401  (importing them registers them)
@@ -47,8 +44,7 @@ def import_model(
 
 def check_ops(model: Model) -> None:
     """Raises one error that lists every op that cannot be imported."""
-    missing: Counter[str] = Counter()
-    examples: dict[str, str] = {}
+    missing: list[tuple[str, str]] = []
     for body, own in [(model.body, {}), *((f.body, f.opsets) for f in model.functions.values())]:
         opsets = {**model.opsets, **own}
         for node in body.walk():
@@ -56,16 +52,10 @@ def check_ops(model: Model) -> None:
                 continue
             opset = opsets.get(node.domain, 0)
             if not (converter_for(node.qualified_type, opset) or has_body(node.domain, node.op_type, opset)):
-                missing[node.qualified_type] += 1
-                examples.setdefault(node.qualified_type, node.label)
+                missing.append((node.qualified_type, node.label))
             elif not node.domain:
                 _check_opset(node.op_type, opset)
-    if missing:
-        listed = (f"{name} ({count}, as in {examples[name]!r})" for name, count in sorted(missing.items()))
-        raise UnsupportedError(
-            f"these ops are not supported: {', '.join(listed)}; export the model without them, or define "
-            "them as functions of the model"
-        )
+    refuse_ops(missing, "export the model without them, or define them as functions of the model")
 
 
 def supported_op_types() -> list[str]:
@@ -122,24 +112,10 @@ def _graph(model: Model, shapes: Mapping[str, Sequence[int]], values: Mapping[st
 
 
 def _input_type(declared: Declared, fixed: Sequence[int] | None, symbols: set[str]) -> TensorType:
-    what, shape = f"input {declared.name!r}", declared.shape
+    what = f"input {declared.name!r}"
     if declared.kind != "tensor":
         raise UnsupportedError(f"{what} is not a tensor, and only those are supported")
-    if fixed is not None:
-        if shape is not None and (
-            len(shape) != len(fixed) or any(isinstance(a, int) and a != b for a, b in zip(shape, fixed))
-        ):
-            raise ShapeError(
-                f"{what} is declared as {list(shape)}, so it cannot have the shape {list(fixed)}"
-            )
-        shape = tuple(fixed)
-    if shape is None:
-        raise NotStatic(f"{what} has no declared rank; fix its shape", shapes=True)
-    check_shape(shape, what)
-    sizes = [
-        size if isinstance(size, int) else new_symbol([size or "", f"{declared.name}_axis{axis}"], symbols)
-        for axis, size in enumerate(shape)
-    ]
+    sizes = input_sizes(declared.name, declared.shape, fixed, symbols)
     try:
         return TensorType(sizes, dtype_of(declared.element_type))
     except UnsupportedError as error:

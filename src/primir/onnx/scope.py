@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from primir.errors import ArgumentError, Error, FormatError, TraceError, UnsupportedError
+from primir.errors import FormatError, UnsupportedError
 from primir.frontend.importing.branches import RanksDiffer, branch
 from primir.frontend.importing.limits import MAX_FORKS, MAX_NESTING, MAX_NODES, check_shape
-from primir.frontend.importing.static import NotStatic, not_static
+from primir.frontend.importing.nodes import FAULTS, apply_converter, blamed_on
+from primir.frontend.importing.static import not_static
 from primir.ir import Origin, guard
 from primir.onnx.model import Attribute, Body, Function, Model, Node
 from primir.onnx.registry import Narrow, converter_for, stored
@@ -113,14 +113,10 @@ class Scope:
                 if isinstance(y, Tensor):
                     check_shape(y.sizes, "its result")
                 self.values[name] = Tensor(y.value) if isinstance(y, Tensor) else y
-        except TraceError:
-            problem = "it needs one of its inputs' sizes as a number; fix the shapes of the model's inputs"
-            raise NotStatic(f"{_describe(node)}: {problem}", shapes=True) from None
-        except Error as error:
-            error.args = (str(error) if self.anonymous else f"{_describe(node)}: {error}",)
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise ArgumentError(f"{_describe(node)} has invalid inputs or attributes: {error}") from error
+        except FAULTS as error:
+            if self.anonymous:
+                raise
+            raise blamed_on(_describe(node), error) from None
 
     def _convert(self, call: Call, inputs: list[Any]) -> Any:
         node = call.node
@@ -138,7 +134,9 @@ class Scope:
                 if isinstance(x, Narrow) and not converter.takes_narrow:
                     raise UnsupportedError(f"it does not support the element type {x.dtype}")
             arguments = [call, *inputs] if converter.takes_call else inputs
-            results = _apply(converter.function, arguments, {n: a.value for n, a in attributes.items()})
+            results = apply_converter(
+                converter.function, arguments, {n: a.value for n, a in attributes.items()}
+            )
             if results is not NotImplemented:
                 return results
         inputs += [None] * (len(node.inputs) - len(inputs))
@@ -171,12 +169,3 @@ def _describe(node: Node) -> str:
     return f"{node.qualified_type} node {node.label!r}" + (
         f" ({node.source_line})" if node.source_line else ""
     )
-
-
-def _apply(function: Callable[..., Any], arguments: list[Any], attributes: dict[str, Any]) -> Any:
-    try:
-        return function(*arguments, **attributes)
-    except TypeError:
-        if unknown := attributes.keys() - inspect.signature(function).parameters.keys():
-            raise UnsupportedError(f"the attribute {min(unknown)!r} is not supported") from None
-        raise

@@ -1,4 +1,6 @@
-"""Reading and writing at indices."""
+"""Reading and writing at indices, and accumulating along an axis."""
+
+from typing import Any
 
 import numpy as np
 
@@ -7,6 +9,7 @@ from primir.ir import is_float
 from primir.ir.types import FLOAT64, INT64
 from primir.ops import Tensor
 from primir.ops.promotion import broadcast_together, cast
+from primir.shape import normalize_axis
 
 
 def coordinates(indices: Tensor) -> list[Tensor]:
@@ -39,3 +42,10 @@ def scatter_rows(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) ->
     if indices.sizes[-1] == 0:
         return scatter(x[None], [pr.zeros(indices.sizes[:-1], dtype=INT64)], updates, reduction)[0]
     return scatter(x, coordinates(indices), updates, reduction)
+
+
+def running(function: Any, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    flipped = [axis] if reverse else []
+    y = function(pr.flip(x, flipped), axis=axis, dtype=x.dtype, include_initial=exclusive)
+    return pr.flip(internal.slice_axis(y, axis, 0, 1, x.sizes[axis]), flipped)

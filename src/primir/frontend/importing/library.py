@@ -1,8 +1,5 @@
-"""The functions that converters are written in, and how a file's names and arrays enter a program."""
+"""The functions that converters are written in, and how a file's arrays enter a program."""
 
-import keyword
-import re
-from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -14,7 +11,6 @@ from primir.ops import Tensor
 from primir.ops.contents import MAX_ELEMENTS
 from primir.ops.registry import exports
 from primir.ops.tensor import constant
-from primir.shape import Size, symbol
 
 T = TypeVar("T")
 
@@ -36,12 +32,3 @@ def literal_or_weight(array: np.ndarray, name: str) -> Tensor:
     if array.ndim == 0 or array.size <= (0 if is_float(array.dtype) else MAX_ELEMENTS):
         return constant(array)
     return Tensor(current_builder().weight(array, name))
-
-
-def new_symbol(hints: Sequence[str], taken: set[str]) -> Size:
-    """A name in a file is only a hint: two axes that share one may differ, so each gets its own symbol."""
-    words = (re.sub(r"[^A-Za-z0-9]+", "_", hint)[:64].strip("_") for hint in hints)
-    base = next((word for word in words if word[:1].isalpha() and not keyword.iskeyword(word)), "size")
-    name = next(n for i in range(1, len(taken) + 2) if (n := base if i == 1 else f"{base}_{i}") not in taken)
-    taken.add(name)
-    return symbol(name)

@@ -65,7 +65,7 @@ def geometry(
     return given.sharing(totals, auto_pad)
 
 
-def _of_rank(name: str, x: Tensor) -> Any:
+def of_rank(name: str, x: Tensor) -> Any:
     return choose({rank: getattr(nn, f"{name}{rank}d") for rank in (1, 2, 3)}, x.ndim - 2, "its spatial rank")
 
 
@@ -78,7 +78,7 @@ def convolve(x: Tensor, weight: Tensor, bias: Any = None, *, group: int = 1, **w
     padding: Any = g.before if g.symmetric else list(zip(g.before, g.after))
     if not all(isinstance(size, int) for size in (*g.before, *g.after)):
         x, padding = pr.pad(x, [(0, 0), (0, 0), *padding]), 0
-    return _of_rank("conv", x)(x, weight, bias, g.stride, padding, g.dilation, group)
+    return of_rank("conv", x)(x, weight, bias, g.stride, padding, g.dilation, group)
 
 
 def convolve_transposed(
@@ -105,7 +105,7 @@ def convolve_transposed(
         g = g.sharing([max_size(size - length, 0) for size, length in zip(whole, wanted)], auto_pad)
     else:
         wanted = [size - before - after for size, before, after in zip(whole, g.before, g.after)]
-    transposed = _of_rank("conv_transpose", x)
+    transposed = of_rank("conv_transpose", x)
     if g.symmetric and wanted == [size - 2 * cut for size, cut in zip(whole, g.before)]:
         return transposed(x, weight, bias, g.stride, g.before, extra, group, g.dilation)
     y = transposed(x, weight, None, g.stride, 0, 0, group, g.dilation)
@@ -132,13 +132,13 @@ def _is_common(g: Geometry) -> bool:
 
 def max_pool(x: Tensor, g: Geometry, ceil_mode: bool) -> Tensor:
     if _is_common(g):
-        return _of_rank("max_pool", x)(x, g.kernel, g.stride, g.before, g.dilation, ceil_mode)
+        return of_rank("max_pool", x)(x, g.kernel, g.stride, g.before, g.dilation, ceil_mode)
     return internal.window_pool(x, "max", *g, ceil_mode)
 
 
 def average_pool(x: Tensor, g: Geometry, ceil_mode: bool, count_include_pad: bool) -> Tensor:
     if _is_common(g) and set(g.dilation) == {1}:
-        return _of_rank("avg_pool", x)(x, g.kernel, g.stride, g.before, ceil_mode, count_include_pad)
+        return of_rank("avg_pool", x)(x, g.kernel, g.stride, g.before, ceil_mode, count_include_pad)
     return internal.window_pool(x, "padded_mean" if count_include_pad else "mean", *g, ceil_mode)
 
 

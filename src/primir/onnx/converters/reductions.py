@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from primir.frontend.importing.indexing import running
 from primir.frontend.importing.library import internal, linalg, pr
 from primir.frontend.importing.static import sizes_of, static, static_scalar
 from primir.ir import is_float, is_integer
@@ -17,7 +18,7 @@ from primir.ops.core.reduction import reduced_shape
 from primir.ops.core.views import numel
 from primir.ops.promotion import cast
 from primir.ops.tensor import filled
-from primir.shape import normalize_axes, normalize_axis
+from primir.shape import normalize_axes
 
 Reduction = Callable[..., Tensor]
 
@@ -77,11 +78,8 @@ def _(call: Call, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_in
 
 @converts("CumSum", "CumProd")
 def _(call: Call, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    along = normalize_axis(static_scalar(axis, "axis"), x.ndim)
-    running = pr.cumulative_sum if call.node.op_type == "CumSum" else pr.cumulative_prod
-    flipped = [along] if reverse else []
-    y = running(pr.flip(x, flipped), axis=along, dtype=x.dtype, include_initial=bool(exclusive))
-    return pr.flip(internal.slice_axis(y, along, 0, 1, x.sizes[along]), flipped)
+    function = pr.cumulative_sum if call.node.op_type == "CumSum" else pr.cumulative_prod
+    return running(function, x, static_scalar(axis, "axis"), bool(exclusive), bool(reverse))
 
 
 @converts("TopK")

@@ -1,6 +1,7 @@
 """What object detectors do with boxes. The amount of work depends on data, so these are plain functions."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 from primir.ir.types import INT64
@@ -26,24 +27,39 @@ def non_max_suppression(
     """Rows of (image, class, box) for the best boxes that overlap no better one by more than `overlap`.
 
     `boxes` is (images, boxes, 4), as two corners or as a centre and a size, and `scores` is
-    (images, classes, boxes). Each round takes the best box that is left of every image and class.
+    (images, classes, boxes).
     """
-    # One spare box, which is never alive, lets a round look for the best even among none.
-    alive = scores == scores if threshold is None else scores > threshold
-    alive, scores = (pad(x, [(0, 0), (0, 0), (0, 1)]) for x in (alive, scores))
-    boxes = reshape(pad(boxes, [(0, 0), (0, 1), (0, 0)]), (scores.sizes[0], 1, scores.sizes[2], 4))
-    a, b = boxes[..., :2], boxes[..., 2:]
-    low, high = (a - b / 2, a + b / 2) if centred else (minimum(a, b), maximum(a, b))
+    a, b = boxes[:, None, :, :2], boxes[:, None, :, 2:]
+    corners = concat([a - b / 2, a + b / 2] if centred else [minimum(a, b), maximum(a, b)], -1)
 
     def area(low: Tensor, high: Tensor) -> Tensor:
         return prod(maximum(high - low, 0), -1)
 
+    def covers(best: Tensor, others: Tensor) -> Tensor:
+        (its_low, its_high), (low, high) = ((x[..., :2], x[..., 2:]) for x in (best, others))
+        common = area(maximum(low, its_low), minimum(high, its_high))
+        return common / (area(low, high) + area(its_low, its_high) - common) > overlap
+
+    alive = scores == scores if threshold is None else scores > threshold
+    return select_greedily(corners, scores, alive, limit, covers)
+
+
+def select_greedily(
+    boxes: Tensor, scores: Tensor, alive: Tensor, limit: Tensor, covers: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """Each of `limit` rounds takes the best box of every image and class, and drops those that it `covers`.
+
+    `boxes` is (images, 1 or classes, boxes, 4). Gives rows of (image, class, box).
+    """
+    # One spare box, which is never alive, lets a round look for the best even among none.
+    alive, scores = (pad(x, [(0, 0), (0, 0), (0, 1)]) for x in (alive, scores))
+    boxes = pad(boxes, [(0, 0), (0, 0), (0, 1), (0, 0)])
+    boxes = reshape(boxes, (scores.sizes[0], boxes.sizes[1], scores.sizes[2], 4))
+
     def take_best(round: Tensor, alive: Tensor, taken_in: Tensor) -> list[Tensor]:
         top = max(where(alive, scores, -math.inf), -1, keepdims=True)
         best = argmax(alive & (scores == top), axis=-1, keepdims=True)
-        its_low, its_high = (take_along_axis(x, expand_dims(best, -1), 2) for x in (low, high))
-        common = area(maximum(low, its_low), minimum(high, its_high))
-        covered = common / (area(low, high) + area(its_low, its_high) - common) > overlap
+        covered = covers(take_along_axis(boxes, expand_dims(best, -1), 2), boxes)
         taken = alive & (iota(scores.sizes[2]) == best)
         return [round + 1, alive & ~taken & ~covered, where(taken, round, taken_in)]
 

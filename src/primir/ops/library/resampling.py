@@ -188,3 +188,15 @@ def _(
     )
     matrices = reshape(weight, (groups, per_group(outputs, groups, "outputs"), inner))
     return reshape(matrices @ columns, (batch, outputs, *places))
+
+
+def affine_grid(theta: Tensor, space: Sequence[Size], align_corners: bool) -> Tensor:
+    """The grid for `grid_sample` that applies the matrices `theta`, of shape (batch, rank, rank + 1)."""
+    rank = len(space)
+    grid = expand_dims(theta[:, :, rank], range(1, rank + 1))
+    for axis, size in enumerate(space):
+        i, count = cast(iota(size), theta.dtype), cast(size, theta.dtype)
+        line = 2 * i / where(count > 1, count - 1, 1) - 1 if align_corners else (2 * i + 1) / count - 1
+        column = expand_dims(theta[:, :, rank - 1 - axis], range(1, rank + 1))
+        grid = grid + expand_dims(line, range(1, rank + 1 - axis)) * column
+    return grid

@@ -48,6 +48,7 @@ def _verify_kernel(op: Op) -> None:
     if (
         not isinstance(key, tuple)
         or len(key) != len(KernelKey._fields)
+        or not all(isinstance(part, str) for part in key)
         or KernelKey(*key).dtype not in DTYPES
     ):
         raise VerifyError(f"its kernel_key {key!r} is not a backend, a layout and a dtype")

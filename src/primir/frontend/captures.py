@@ -34,7 +34,10 @@ class Captures:
         self._expected: list[Any] = []
         self._containers: list[tuple[Any, list[Any]]] = []
         self._arrays: list[tuple[np.ndarray, Any, bytearray]] = []
-        _Walk(self).run(roots)
+        self.walk().run(roots)
+
+    def walk(self) -> Walk:
+        return Walk(self)
 
     def unchanged(self) -> bool:
         if not all(map(is_, map(call, self._readers), self._expected)) and not self._equal_by_value():
@@ -97,7 +100,7 @@ def _is_framework(module_name: str | None, file: str | None = None) -> bool:
     return standard or (module_name or "").partition(".")[0] in _FRAMEWORKS
 
 
-class _Walk:
+class Walk:
     def __init__(self, captures: Captures) -> None:
         self.captures = captures
         self.seen: dict[int, Any] = {}

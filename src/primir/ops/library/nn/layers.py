@@ -34,7 +34,7 @@ def _(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + broadcast_to(bias, y.sizes)
 
 
-def _without_wraparound(index: Tensor, size: Size) -> Tensor:
+def without_wraparound(index: Tensor, size: Size) -> Tensor:
     """An index that `gather` refuses when it is negative, instead of counting from the end."""
     index = as_index(index)
     return where(index < 0, index - size, index)
@@ -45,7 +45,7 @@ def _(index: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
     if weight.ndim != 2:
         raise ShapeError("the weight must be a matrix")
     count = weight.sizes[0]
-    rows = gather(weight, [_without_wraparound(index, count)])
+    rows = gather(weight, [without_wraparound(index, count)])
     if padding_idx is None:
         return rows
     row = padding_idx if padding_idx >= 0 else count + padding_idx
@@ -56,7 +56,7 @@ def _(index: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
 
 def class_mask(labels: Tensor, count: Size, axis: int, ignored: Tensor | None = None) -> Tensor:
     """True at each label along a new axis of `count` classes. A label that is not `ignored` is checked."""
-    index = _without_wraparound(labels if ignored is None else where(ignored, 0, labels), count)
+    index = without_wraparound(labels if ignored is None else where(ignored, 0, labels), count)
     # Each label looks itself up among `count` copies: a range check that needs no table in memory.
     copies = broadcast_to(expand_dims(labels, -1), (*labels.sizes, count))
     checked = gather(copies, [index], labels.ndim)

@@ -72,7 +72,7 @@ def _derive(forward: OpDef, gradients: GradientRule) -> OpDef:
         "gradient",
         (OperandSpec("operands", variadic=True),),
         {**forward.attrs, **_OWN_ATTRS},
-        forward.traits & {"widens"},
+        forward.traits & {"widens", "ordered"},
         forward=forward,
         rules={"shape": shape, "decomposition": decomposition},
     )

@@ -86,11 +86,11 @@ def _cell_contents(cell: Any) -> Any:
         return _MISSING
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
 
 
 def _is_framework(module_name: str | None, file: str | None = None) -> bool:
@@ -157,7 +157,7 @@ class Walk:
         cells, module = function.__closure__ or (), function.__globals__
         if _is_framework(module.get("__name__"), function.__code__.co_filename):
             return [_cell_contents(cell) for cell in cells]
-        names = set(_names_in(function.__code__))
+        names = set(names_in(function.__code__))
         self.names |= names
         return [
             *(self.captures.watch(functools.partial(_cell_contents, cell)) for cell in cells),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from primir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, ShapeError
-from primir.ir import TensorType, is_integer, same_shape, user_line
-from primir.ir.types import FLOAT64, HALF_DTYPES, INT64
+from primir.ir import TensorType, is_float, is_integer, same_shape, user_line
+from primir.ir.types import FLOAT64, INT64
 from primir.ops.core.elementwise import minimum, where
 from primir.ops.core.sources import iota
 from primir.ops.core.views import broadcast_to, expand_dims, reshape
@@ -83,7 +83,7 @@ def _known(index: np.ndarray) -> np.ndarray:
 
 @scatter.reference
 def _(x: np.ndarray, updates: np.ndarray, indices: list[np.ndarray], *, mode: str, batch: int) -> np.ndarray:
-    result = x.astype(FLOAT64 if x.dtype in HALF_DTYPES else x.dtype)
+    result = x.astype(FLOAT64 if is_float(x.dtype) else x.dtype)
     if combine := _COMBINE[mode]:
         combine.at(result, _checked(x, indices, batch), updates.astype(result.dtype))
     else:

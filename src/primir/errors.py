@@ -43,6 +43,17 @@ class UnsupportedError(Error, NotImplementedError):
     """The request is valid, but primir lacks the op or the rule."""
 
 
+class ExportError(UnsupportedError):
+    """A program has ops that the opset or the allowed op types cannot express. `lines` lists them."""
+
+    def __init__(self, *lines: str) -> None:
+        super().__init__(*lines)
+        self.lines = lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
 class KernelError(Error, RuntimeError):
     """A user's kernel failed, or gave something other than its shape rule says."""
 

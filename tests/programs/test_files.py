@@ -51,8 +51,6 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(pr.ArgumentError, match="no array for the weight"):
         pr.parse(TEXT).save(path)
     program = pr.parse(TEXT, {"w": W})
-    with pytest.raises(pr.UnsupportedError, match="ONNX is not supported"):
-        program.save(tmp_path / "model.onnx")
     with pytest.raises(pr.FormatError, match=r"ends in \.primir"):
         program.save(tmp_path / "model.txt")
     monkeypatch.setattr(os, "fsync", full_disk)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from primir.cli import bench, ops, opt, report, run, show
+from primir.cli import bench, convert, ops, opt, report, run, show
 from primir.cli.terminal import note
 from primir.errors import Error
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (run.run, bench.bench, show.show, opt.opt, report.report, ops.ops):
+for _command in (run.run, bench.bench, show.show, opt.opt, convert.convert, report.report, ops.ops):
     app.command()(_command)
 
 

@@ -14,6 +14,7 @@ from primir.frontend.importing.static import NotStatic
 from primir.frontend.passes import gradients
 from primir.frontend.program import Port, Program
 from primir.ir import TensorType, is_float
+from primir.onnx.model import Model
 from primir.shape import Expr, substitute
 
 Shapes = dict[str, tuple[int, ...]]
@@ -29,6 +30,8 @@ class Subject:
         backend: str = "cpu",
     ) -> None:
         self.given, self.shapes = _read_inputs(inputs or ()), dict(map(_parse_shape, shapes or ()))
+        self.stated = set(self.shapes)
+        """The names that --shape gives."""
         for name, array in self.given.items():
             if self.shapes.setdefault(name, array.shape) != array.shape:
                 raise ShapeError(f"input {name!r} has the shape {array.shape}, not {self.shapes[name]}")
@@ -47,15 +50,20 @@ class Subject:
 
                 return paddle.load(model, self.shapes)
             from primir.onnx.reader import read_model
-            from primir.onnx.variants import Variants
 
-            variants = Variants(read_model(model))
-            stand_ins = {name: np.broadcast_to(0, shape) for name, shape in self.shapes.items()}
-            program = variants.program_for(stand_ins | self.given)
-            if not variants.fixed_values <= self.given.keys():
-                raise
-            self.shapes = {name: s for name, s in self.shapes.items() if name not in variants.fixed_values}
-            return program
+            return self._variant(read_model(model))
+
+    def _variant(self, model: Model) -> Program:
+        """The program of an ONNX model, with as little fixed as it needs."""
+        from primir.onnx.variants import Variants
+
+        variants = Variants(model)
+        stand_ins = {name: np.broadcast_to(0, shape) for name, shape in self.shapes.items()}
+        program = variants.program_for(stand_ins | self.given)
+        for name in sorted(variants.fixed_values - self.given.keys()):
+            raise NotStatic(f"the value of {name!r} must be known; give --input {name}=FILE.npy")
+        self.shapes = {name: s for name, s in self.shapes.items() if name not in variants.fixed_values}
+        return program
 
     def specialized(self) -> Program:
         """The program with the sizes fixed that the options give."""
@@ -63,17 +71,29 @@ class Subject:
         shapes = {name: shape if name in inputs else shape[0] for name, shape in self.shapes.items()}
         return self.program.specialize(shapes) if shapes else self.program
 
+    def stated_sizes(self) -> dict[str, int]:
+        """The value that --shape gives each symbol, or another axis of the same name in the file."""
+        shapes = {name: shape for name, shape in self.shapes.items() if name in self.stated}
+        sizes, symbols = _sizes(self.program.inputs, shapes), self.program.graph.symbols
+        inherited = {s: sizes[_family(s)] for s in symbols if _family(s) in sizes.keys() & symbols}
+        return inherited | {s: sizes[s] for s in symbols & sizes.keys()}
+
     @property
     def made_up(self) -> list[str]:
         """The inputs that no file gives."""
         return [port.name for port in self.program.inputs if port.name not in self.given]
 
-    def arguments(self) -> list[np.ndarray]:
-        """An array for each input. Made-up floats are random; the rest are 1, which suits masks and ids."""
+    def arguments(self, guesses: Mapping[str, int] | None = None) -> list[np.ndarray]:
+        """An array for each input. Made-up floats are random; the rest are 1, which suits masks and ids.
+
+        `guesses` has values for the symbols that the options leave open.
+        """
         generator = np.random.default_rng(0)
 
         def make_up(port: Port) -> np.ndarray:
-            shape = self.shapes[port.name] if port.name in self.shapes else self._shape_of(port)
+            shape = (
+                self.shapes[port.name] if port.name in self.shapes else self._shape_of(port, guesses or {})
+            )
             try:
                 floats = is_float(port.dtype)
                 return np.asarray(generator.standard_normal(shape) if floats else np.ones(shape), port.dtype)
@@ -84,10 +104,10 @@ class Subject:
 
         return [self.given[p.name] if p.name in self.given else make_up(p) for p in self.program.inputs]
 
-    def _shape_of(self, port: Port) -> tuple[int, ...]:
+    def _shape_of(self, port: Port, guesses: Mapping[str, int]) -> tuple[int, ...]:
         names = (name for size in port.shape if isinstance(size, Expr) for name in size.symbols)
         sizes = {name: self._sizes[_family(name)] for name in names if _family(name) in self._sizes}
-        shape = [substitute(size, sizes | self._sizes) for size in port.shape]
+        shape = [substitute(size, {**guesses, **sizes, **self._sizes}) for size in port.shape]
         if not all(isinstance(size, int) for size in shape):
             example = ",".join(str(size) if isinstance(size, int) else "N" for size in shape)
             raise ArgumentError(

@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 import keyword
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,11 +162,21 @@ class Program:
                 )
         return Program(Rebuild(sizes)(self.graph), self.backend)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the program and its weights as a `.primir` file, whole or not at all."""
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        opset: int = 20,
+        allow: Collection[str] | None = None,
+        *,
+        approximate: bool = False,
+    ) -> None:
+        """Writes the program and its weights as a `.primir` or an `.onnx` file, whole or not at all.
+
+        An ONNX file holds only the op types in `allow`, by approximations too if `approximate` is set.
+        """
         from primir.frontend.files import save
 
-        save(self, path)
+        save(self, Path(path), opset, allow, approximate)
 
     def _check_weight_names(self, weights: Mapping[str, Any]) -> None:
         for name in weights.keys() - self.graph.weights.keys():

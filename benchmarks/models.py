@@ -53,15 +53,18 @@ _DYNAMIC_AXES = {
 }
 
 
-def export_onnx(network, example, path):
+def dynamic_axes(feed):
+    return {name: _DYNAMIC_AXES["past" if name.startswith("past") else name] for name in feed}
+
+
+def _export_onnx(network, example, path):
     """The axes that the network leaves free stay dynamic. No size of `example` may be 0 or 1."""
     import torch
 
-    axes = [_DYNAMIC_AXES["past" if name.startswith("past") else name] for name in example]
     arguments = tuple(map(torch.from_numpy, example.values()))
     shapes = torch.export.ShapesCollection()
-    for argument, dynamic in zip(arguments, axes):
-        shapes[argument] = dict.fromkeys(dynamic, torch.export.Dim.AUTO)
+    for argument, axes in zip(arguments, dynamic_axes(example).values()):
+        shapes[argument] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     torch.onnx.export(
         network,
         arguments,
@@ -130,7 +133,7 @@ class Exported:
 
     def _export(self, folder):
         network = self.network()
-        export_onnx(network, self.feed(*self.sizes[-1]), folder / "model.onnx")
+        _export_onnx(network, self.feed(*self.sizes[-1]), folder / "model.onnx")
         if self.paddle:
             np.savez(folder / "weights.npz", *(w.numpy() for w in network.state_dict().values() if w.ndim))
 

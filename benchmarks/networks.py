@@ -116,7 +116,7 @@ class Cached(nn.Module):
         from transformers import DynamicCache
 
         cache = DynamicCache(zip(past[::2], past[1::2]))
-        logits = self.model(input_ids, attention_mask=attention_mask, past_key_values=cache).logits
+        logits = self.model(input_ids, attention_mask=attention_mask, cache=cache).logits
         return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 

@@ -7,8 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.onnx.models import minilm_path
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
-QUICK_ERRORS = {"pinn": "3e-3", "force_field": "5e-2", "ode_fit": "2e-2", "transformer": "1e-2"}
+QUICK_ERRORS = {
+    "fine_tune": "1e-1",
+    "pinn": "3e-3",
+    "force_field": "5e-2",
+    "ode_fit": "2e-2",
+    "transformer": "1e-2",
+}
 
 
 @pytest.fixture
@@ -19,6 +27,8 @@ def example(monkeypatch):
 
 @pytest.mark.parametrize(("name", "bound"), QUICK_ERRORS.items())
 def test_quick_run(example, tmp_path, name, bound):
+    if name == "fine_tune":
+        minilm_path()  # Skips the test where the model cannot be downloaded.
     plot = tmp_path / "plot.png"
     error, compilations = example(name).main(["--quick", "--plot", str(plot)])
     assert f"{bound} with --quick" in " ".join(example(name).__doc__.split())

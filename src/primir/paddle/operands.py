@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from primir.frontend.importing.library import choose, pr
 from primir.frontend.importing.static import static, static_scalar
+from primir.ir import is_float, is_integer
 from primir.ir.types import INT64
 from primir.ops import Tensor
 from primir.ops.promotion import cast
@@ -42,3 +45,7 @@ def in_layout(layout: str, x: Tensor, function: Callable[[Tensor], Tensor]) -> T
     if not channels_last(layout):
         return function(x)
     return pr.moveaxis(function(pr.moveaxis(x, -1, 1)), 1, -1)
+
+
+def same_kind(a: np.dtype, b: np.dtype) -> bool:
+    return (is_float(a), is_integer(a)) == (is_float(b), is_integer(b))

@@ -19,7 +19,7 @@ def converts(*names: str) -> Callable[[F], F]:
     """Registers `function(*operands, **attributes) -> result(s)`, for an op and for its in-place form.
 
     An absent operand is None, a list of tensors is a list, and several results are a tuple, which may stop
-    short of those that only training needs. A result is cast to its declared dtype. A first parameter named
+    short of those that only training needs. A result takes the width of its declared dtype. A first parameter named
     `call` gets the `Call`.
     """
 

@@ -19,6 +19,7 @@ from primir.ops import Tensor
 from primir.ops.contents import contents
 from primir.ops.promotion import cast
 from primir.paddle.model import ABSENT, Block, Model, Node
+from primir.paddle.operands import same_kind
 from primir.paddle.registry import converters
 
 
@@ -58,7 +59,7 @@ class Scope:
     def exact(self, numbers: Sequence[int]) -> list[Any]:
         """Values in their declared dtypes, even those that are sizes."""
         pairs = ((self._value(number), self.model.types.get(number)) for number in numbers)
-        return [cast(x, type.dtype) if type and isinstance(x, Tensor) else x for x, type in pairs]
+        return [_at_width(x, type.dtype) if type and isinstance(x, Tensor) else x for x, type in pairs]
 
     def overwritten_in(self, *blocks: Block) -> list[int]:
         """The values of this scope that in-place ops of `blocks` change."""
@@ -94,9 +95,16 @@ class Scope:
             )
         if isinstance(y, Tensor) and (declared := self.model.types.get(number)):
             check_shape(y.sizes, "its result")
-            y = Tensor((y if declared.dtype == INT32 and _is_sizes(y) else cast(y, declared.dtype)).value)
+            y = Tensor(
+                (y if declared.dtype == INT32 and _is_sizes(y) else _at_width(y, declared.dtype)).value
+            )
         if number != ABSENT:
             self.values[number] = y
+
+
+def _at_width(x: Tensor, declared: np.dtype) -> Tensor:
+    """Paddle declares the wrong kind for a few results, such as an integer for the exponential of one."""
+    return cast(x, declared) if same_kind(x.dtype, declared) else x
 
 
 def _is_sizes(x: Tensor) -> bool:

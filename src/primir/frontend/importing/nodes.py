@@ -1,6 +1,7 @@
 """What every importer does around its converters: types the inputs, and says which node is at fault."""
 
 import inspect
+import itertools
 import keyword
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -41,7 +42,8 @@ def _new_symbol(hints: Sequence[str], taken: set[str]) -> Size:
     """A name in a file is only a hint: two axes that share one may differ, so each gets its own symbol."""
     words = (re.sub(r"[^A-Za-z0-9]+", "_", hint)[:64].strip("_") for hint in hints)
     base = next((word for word in words if word[:1].isalpha() and not keyword.iskeyword(word)), "size")
-    name = next(n for i in range(1, len(taken) + 2) if (n := base if i == 1 else f"{base}_{i}") not in taken)
+    numbers = itertools.chain(range(1, 100), itertools.count(len(taken)))  # Many of one name stay cheap.
+    name = next(n for i in numbers if (n := base if i == 1 else f"{base}_{i}") not in taken)
     taken.add(name)
     return symbol(name)
 

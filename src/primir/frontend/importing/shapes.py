@@ -37,6 +37,14 @@ def reshaped(x: Tensor, shape: Any, zero_copies: bool = True) -> Tensor:
     return pr.reshape(x, sizes)
 
 
+def squeezed(x: Tensor) -> Tensor:
+    """Without the axes of size 1. The rank cannot depend on the call, so a symbolic size must not be 1."""
+    for size in x.sizes:
+        if not isinstance(size, int):
+            require_size(size, "!=", 1, "a Squeeze without axes needs fixed shapes to remove an axis")
+    return pr.squeeze(x, [axis for axis, size in enumerate(x.sizes) if size == 1])
+
+
 def sliced(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
     starts, ends = signed_sizes_of(starts), signed_sizes_of(ends)
     axes = range(len(starts)) if axes is None else static(axes, "axes")

@@ -15,6 +15,7 @@ from primir.frontend.importing.shapes import (
     reshaped,
     sliced,
     space_to_depth,
+    squeezed,
 )
 from primir.frontend.importing.static import signed_sizes_of, sizes_of, static
 from primir.ir import TensorType
@@ -23,7 +24,6 @@ from primir.onnx.registry import converts, stored
 from primir.onnx.scope import Call
 from primir.onnx.tensors import dtype_of
 from primir.ops import Tensor
-from primir.ops.core.sources import require_size
 from primir.ops.core.views import numel
 from primir.ops.promotion import broadcast_shape
 from primir.ops.tensor import constant, filled, scalar
@@ -63,19 +63,7 @@ converts("Transpose")(lambda x, *, perm=None: x.T if perm is None else pr.permut
 converts("Expand")(lambda x, shape: pr.broadcast_to(x, broadcast_shape(x.sizes, tuple(sizes_of(shape)))))
 converts("Unsqueeze")(lambda x, axes: pr.expand_dims(x, static(axes, "axes")))
 converts("Tile")(lambda x, repeats: pr.tile(x, sizes_of(repeats)))
-
-
-@converts("Squeeze")
-def _(x: Tensor, axes: Any = None) -> Tensor:
-    # Without axes the rank would depend on the call, so a size that is not fixed is taken not to be 1.
-    for size in x.sizes if axes is None else ():
-        if not isinstance(size, int):
-            require_size(size, "!=", 1, "a Squeeze without axes needs fixed shapes to remove an axis")
-    return pr.squeeze(
-        x, [i for i, n in enumerate(x.sizes) if n == 1] if axes is None else static(axes, "axes")
-    )
-
-
+converts("Squeeze")(lambda x, axes=None: squeezed(x) if axes is None else pr.squeeze(x, static(axes, "axes")))
 converts("Reshape")(lambda x, shape, *, allowzero=0: reshaped(x, shape, zero_copies=not allowzero))
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from primir.frontend.importing.library import choose, nn, pr, random
+from primir.frontend.importing.library import choose, internal, nn, pr, random
 from primir.frontend.importing.shapes import arange
 from primir.frontend.importing.static import known, sizes_of, static_scalar
 from primir.ir import is_float
-from primir.ir.types import FLOAT64, INT64
+from primir.ir.types import FLOAT32, FLOAT64, INT64
 from primir.ops import Tensor
 from primir.ops.promotion import cast
 from primir.ops.tensor import constant
@@ -48,6 +48,14 @@ converts("is_empty")(lambda x: constant(np.array(x.type.numel, object), INT64) =
 converts("meshgrid")(lambda lines: list(pr.meshgrid(*lines, indexing="ij")))
 
 
+@converts("full_batch_size_like")
+def _(
+    call: Call, x: Tensor, *, shape: list[Any], value: Any, input_dim_idx: int, output_dim_idx: int
+) -> Tensor:
+    sizes = [x.sizes[input_dim_idx] if axis == output_dim_idx else size for axis, size in enumerate(shape)]
+    return _filled(call, sizes, value)
+
+
 @converts("arange")
 def _(call: Call, *bounds: Tensor) -> Tensor:
     # A size that was cast to a float is still a size, and the length should say so.
@@ -55,9 +63,15 @@ def _(call: Call, *bounds: Tensor) -> Tensor:
     sources = [
         Tensor(op.operands[0]) if op and op.operands[0].dtype == INT64 else x for x, op in zip(bounds, casts)
     ]
-    wide = INT64 if all(map(_is_whole, sources)) else FLOAT64
-    start, limit, step = (cast(x, wide) for x in sources)
-    return arange(start, limit, step, wide)
+    if all(map(_is_whole, sources)):
+        start, limit, step = (cast(x, INT64) for x in sources)
+        return cast(arange(start, limit, step, INT64), call.dtype)
+    # Paddle counts the elements in their own precision.
+    start, limit, step = (
+        cast(pr.reshape(x, ()), FLOAT32 if call.dtype == FLOAT32 else FLOAT64) for x in bounds
+    )
+    (count,) = sizes_of(cast(pr.maximum(pr.ceil((limit - start) / step), 0), INT64))
+    return cast(cast(internal.iota(count), step.dtype) * step + start, call.dtype)
 
 
 def _is_whole(x: Tensor) -> bool:
@@ -65,8 +79,9 @@ def _is_whole(x: Tensor) -> bool:
 
 
 @converts("linspace")
-def _(start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
-    return pr.linspace(*(cast(pr.reshape(x, ()), FLOAT64) for x in (start, stop)), *sizes_of(count))
+def _(call: Call, start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
+    ends = (cast(pr.reshape(x, ()), FLOAT64) for x in (start, stop))
+    return cast(pr.linspace(*ends, *sizes_of(count)), call.dtype)
 
 
 @converts("eye")

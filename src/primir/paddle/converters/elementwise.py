@@ -5,14 +5,19 @@ import operator
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from primir.errors import UnsupportedError
 from primir.frontend.importing.library import choose, internal, nn, pr
 from primir.frontend.importing.static import divided, known
 from primir.ir import is_float
+from primir.ir.types import FLOAT32
 from primir.ops import Tensor
 from primir.ops.promotion import cast
-from primir.paddle.operands import channels_last, single
+from primir.paddle.operands import channels_last, same_kind, single
 from primir.paddle.registry import converts
 from primir.paddle.scope import Call
+from primir.shape import normalize_axis
 
 _OF_FLOATS = (
     "acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal sin sinh "
@@ -31,14 +36,18 @@ _RENAMED = {
     "rint": "round",
 } | {name: name for name in _SAME_NAME.split()}
 
+
+def _floating(x: Tensor) -> Tensor:
+    return x if is_float(x.dtype) else cast(x, FLOAT32)
+
+
 converts(*_RENAMED)(lambda call, *xs: getattr(pr, _RENAMED[call.node.name])(*xs))
-converts(*_OF_FLOATS.split())(
-    lambda call, *xs: getattr(pr, call.node.name)(*(cast(x, call.dtype) for x in xs))
-)
-converts("cast")(lambda x: x)
+converts(*_OF_FLOATS.split())(lambda call, *xs: getattr(pr, call.node.name)(*map(_floating, xs)))
+converts("cast")(lambda call, x: x if same_kind(x.dtype, call.dtype) else cast(x, call.dtype))
+converts("bitwise_left_shift")(lambda x, y, *, is_arithmetic: x << y)
 converts("add_n")(lambda xs: reduce(pr.add, xs))
 converts("rsqrt")(lambda x: pr.reciprocal(pr.sqrt(x)))
-converts("divide")(lambda call, a, b: a / b if is_float(call.dtype) else internal.truncate_divide(a, b))
+converts("divide")(lambda a, b: a / b if is_float(a.dtype) else internal.truncate_divide(a, b))
 converts("floor_divide")(lambda a, b: divided(pr.floor_divide, operator.floordiv, a, b))
 converts("remainder")(lambda a, b: divided(pr.remainder, operator.mod, a, b))
 converts("pow")(lambda x, *, y: x ** (int(y) if y >= 0 and float(y).is_integer() else y))
@@ -65,6 +74,18 @@ def _(x: Tensor, scale: Tensor, *, bias: float, bias_after_scale: bool) -> Tenso
         return y if known(factor) == 1 else y * factor
 
     return shifted(scaled(x)) if bias_after_scale else scaled(shifted(x))
+
+
+@converts("bitwise_right_shift")
+def _(x: Tensor, y: Tensor, *, is_arithmetic: bool) -> Tensor:
+    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+    return x >> y if is_arithmetic else cast(x, unsigned) >> cast(y, unsigned)
+
+
+@converts("logit")
+def _(x: Tensor, *, eps: float) -> Tensor:
+    p = pr.clip(x, eps, 1 - eps) if eps else x
+    return pr.log(p / (1 - p))
 
 
 @converts("round")
@@ -112,3 +133,17 @@ def _(x: Tensor, slope: Tensor, *, data_format: str, mode: str) -> Tensor:
 def _(x: Tensor, y: Any = None) -> Tensor:
     gate, value = pr.split(x, 2, -1) if y is None else (x, y)
     return nn.silu(gate) * value
+
+
+@converts("rrelu")
+def _(x: Tensor, *, lower: float, upper: float, is_test: bool) -> Tensor:
+    if not is_test:
+        raise UnsupportedError("random slopes are not supported; call eval() before saving")
+    return nn.leaky_relu(x, (lower + upper) / 2)
+
+
+@converts("maxout")
+def _(x: Tensor, *, groups: int, axis: int) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    grouped = pr.reshape(x, (*x.sizes[:axis], x.sizes[axis] // groups, groups, *x.sizes[axis + 1 :]))
+    return pr.max(grouped, axis=axis + 1)

@@ -11,6 +11,7 @@ from primir.ops.promotion import cast
 from primir.paddle.converters.creation import literal
 from primir.paddle.operands import axis_of, joined
 from primir.paddle.registry import converts
+from primir.paddle.scope import Call
 from primir.shape import normalize_axis
 
 # A bound this far out stands for an end of the axis.
@@ -38,6 +39,15 @@ def _(x: Tensor, starts: Any, ends: Any, *, axes: list[int], decrease_axis: list
 @converts("strided_slice")
 def _(x: Tensor, starts: Any, ends: Any, strides: Any, *, axes: list[int]) -> Tensor:
     return x[_index(x, axes, starts, ends, static(joined(strides), "its steps"), [])]
+
+
+@converts("crop")
+def _(x: Tensor, shape: Any, offsets: Any) -> Tensor:
+    for axis, (size, start) in enumerate(
+        zip(sizes_of(joined(shape)), sizes_of(joined(offsets)), strict=True)
+    ):
+        x = internal.slice_axis(x, axis, start, 1, x.sizes[axis] - start if size == -1 else size)
+    return x
 
 
 @converts("set_value_with_tensor")
@@ -78,7 +88,7 @@ converts("index_sample")(lambda x, index: pr.take_along_axis(x, index, 1))
 converts("masked_select")(lambda x, mask: Tensor.__getitem__(*pr.broadcast_arrays(x, mask)))
 converts("nonzero")(lambda x: pr.stack(pr.nonzero(x), 1))
 converts("scatter_nd_add")(lambda x, index, updates: scatter_rows(x, index, updates, "add"))
-converts("one_hot")(lambda x, count: nn.one_hot(x, *sizes_of(cast(count, INT64))))
+converts("one_hot")(lambda call, x, count: cast(nn.one_hot(x, *sizes_of(cast(count, INT64))), call.dtype))
 
 
 @converts("gather_nd")
@@ -124,10 +134,11 @@ def _(x: Tensor, index: Tensor, value: Tensor, *, axis: int) -> Tensor:
 
 
 @converts("sequence_mask")
-def _(lengths: Tensor, width: Tensor) -> Tensor:
+def _(call: Call, lengths: Tensor, width: Tensor) -> Tensor:
     width = pr.reshape(cast(width, INT64), ())
     longest = (fixed := known(width)) is not None and fixed < 0
-    return internal.iota(*sizes_of(pr.max(lengths) if longest else width)) < pr.expand_dims(lengths, -1)
+    places = internal.iota(*sizes_of(pr.max(lengths) if longest else width))
+    return cast(places < pr.expand_dims(lengths, -1), call.dtype)
 
 
 @converts("embedding")

@@ -75,6 +75,11 @@ def _(x: Tensor, k: Tensor, *, axis: int, largest: bool, sorted: bool) -> tuple[
     return tuple(pr.top_k(x, *sizes_of(cast(k, INT64)), axis=axis, largest=largest))
 
 
+@converts("kthvalue")
+def _(x: Tensor, *, k: int, axis: int, keepdim: bool) -> tuple[Tensor, ...]:
+    return tuple(pr.take(y, [k - 1] if keepdim else k - 1, axis) for y in pr.top_k(x, k, axis, largest=False))
+
+
 @converts("argsort")
 def _(x: Tensor, *, axis: int, descending: bool, stable: bool = False) -> tuple[Tensor, Tensor]:
     order = pr.argsort(x, axis, descending=descending)

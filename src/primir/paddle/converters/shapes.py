@@ -6,14 +6,20 @@ from typing import Any
 from primir.errors import UnsupportedError
 from primir.frontend.importing.library import choose, pr
 from primir.frontend.importing.limits import MAX_PIECES
-from primir.frontend.importing.shapes import depth_to_space, padded, pieces, reshaped, space_to_depth
+from primir.frontend.importing.shapes import (
+    depth_to_space,
+    padded,
+    pieces,
+    reshaped,
+    space_to_depth,
+    squeezed,
+)
 from primir.frontend.importing.static import elements, signed_sizes_of, sizes_of
 from primir.ops import Tensor
-from primir.ops.core.sources import require_size, size_of
+from primir.ops.core.sources import size_of
 from primir.ops.core.views import numel
 from primir.paddle.operands import axes_of, axis_of, channels_last, in_layout, joined, single
 from primir.paddle.registry import converts
-from primir.paddle.scope import Call
 from primir.shape import normalize_axis
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -41,6 +47,13 @@ def _(x: Tensor, *, offset: int, padding_value: float) -> Tensor:
     return pr.where(pr.eye(*y.sizes, offset, bool), y, single(padding_value, x)) if x.ndim == 1 else y
 
 
+@converts("diag_embed")
+def _(x: Tensor, *, offset: int, dim1: int, dim2: int) -> Tensor:
+    line = padded(x, [-1], [max(offset, 0)], [max(-offset, 0)], "constant", single(0, x))
+    square = pr.where(pr.eye(line.sizes[-1], k=offset, dtype=bool), pr.expand_dims(line, -2), single(0, x))
+    return pr.moveaxis(square, (-2, -1), (dim1, dim2))
+
+
 @converts("flatten")
 def _(x: Tensor, *, start_axis: int, stop_axis: int) -> Tensor:
     start, stop = (normalize_axis(axis, max(x.ndim, 1)) for axis in (start_axis, stop_axis))
@@ -56,17 +69,13 @@ def _(x: Tensor, axes: Any) -> Tensor:
 
 
 @converts("squeeze")
-def _(call: Call, x: Tensor, axes: Any) -> Tensor:
-    """An axis whose size is not 1 stays. For a symbolic size, the declared rank tells what was meant."""
-    asked = {normalize_axis(axis, x.ndim) for axis in (axes_of(axes) if x.ndim else ()) or range(x.ndim)}
-    ones = [axis for axis in asked if x.sizes[axis] == 1]
-    unknown = [axis for axis in asked if not isinstance(x.sizes[axis], int)]
-    rank = len(call.scope.model.types[call.node.results[0]].shape)
-    if axes_of(axes) and (not ones or x.ndim - len(ones) > rank):
-        return pr.squeeze(x, ones + unknown)
-    for axis in unknown:
-        require_size(x.sizes[axis], "!=", 1, "squeeze needs fixed shapes to remove this axis")
-    return pr.squeeze(x, ones)
+def _(x: Tensor, axes: Any) -> Tensor:
+    """An axis whose size is not 1 stays. A symbolic size must be 1 if it is named, and must not be otherwise."""
+    if named := {normalize_axis(axis, x.ndim) for axis in axes_of(axes) if x.ndim}:
+        return pr.squeeze(
+            x, [axis for axis in named if x.sizes[axis] == 1 or not isinstance(x.sizes[axis], int)]
+        )
+    return squeezed(x)
 
 
 @converts("expand")
@@ -129,6 +138,19 @@ def _(x: Tensor, *, groups: int, data_format: str) -> Tensor:
     axis = x.ndim - 1 if channels_last(data_format) else 1
     grouped = pr.reshape(x, (*x.sizes[:axis], groups, x.sizes[axis] // groups, *x.sizes[axis + 1 :]))
     return pr.reshape(pr.swapaxes(grouped, axis, axis + 1), x.sizes)
+
+
+@converts("temporal_shift")
+def _(x: Tensor, *, seg_num: int, shift_ratio: float, data_format: str) -> Tensor:
+    def shifted(x: Tensor) -> Tensor:
+        clips = pr.reshape(x, (x.sizes[0] // seg_num, seg_num, *x.sizes[1:]))
+        late, early, rest = pr.split(
+            clips, [int(operator.index(x.shape[1]) * i * shift_ratio) for i in (1, 2)], 2
+        )
+        moved = (padded(y, [1], [by], [-by], "constant", 0) for y, by in [(late, 1), (early, -1)])
+        return pr.reshape(pr.concat([*moved, rest], 2), x.sizes)
+
+    return in_layout(data_format, x, shifted)
 
 
 @converts("repeat_interleave", "repeat_interleave_with_tensor_index")

@@ -1,12 +1,11 @@
-"""Convolution, pooling and resizing."""
+"""Convolution and pooling."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from primir.frontend.importing.library import choose, internal, nn, pr
-from primir.frontend.importing.resizing import resize
-from primir.frontend.importing.static import elements, sizes_of, static
+from primir.frontend.importing.library import choose, internal, pr
+from primir.frontend.importing.static import sizes_of, static
 from primir.frontend.importing.windows import (
+    Geometry,
     average_pool,
     convolve,
     convolve_transposed,
@@ -19,17 +18,12 @@ from primir.ops import Tensor
 from primir.ops.core.sources import require_size
 from primir.ops.core.views import numel
 from primir.ops.library.nn.sliding import Window, unfold
-from primir.ops.library.resampling import affine_grid
 from primir.paddle.operands import in_layout, joined
 from primir.paddle.registry import converts
-from primir.shape import ceil_div
+from primir.paddle.scope import Call
+from primir.shape import ceil_div, min_size
 
 _PADDING_RULES = {"EXPLICIT": "NOTSET", "VALID": "VALID", "SAME": "SAME_UPPER"}
-_FILTERS = {
-    "nearest": "nearest",
-    "bicubic": "cubic",
-    **dict.fromkeys(["linear", "bilinear", "trilinear"], "linear"),
-}
 
 
 def _window(
@@ -90,7 +84,7 @@ def _(
 
 
 @converts("pool2d", "pool3d")
-def pool(
+def _(
     x: Tensor,
     kernel_size: Any,
     *,
@@ -106,24 +100,54 @@ def pool(
 
     def pooled(x: Tensor) -> Tensor:
         if global_pooling or adaptive:
-            bins = 1 if global_pooling else sizes_of(joined(kernel_size))
-            return of_rank(f"adaptive_{pooling_type}_pool", x)(x, bins)
+            return _binned(pooling_type, x, None if global_pooling else kernel_size)
         g = geometry(x, static(joined(kernel_size), "the size of its kernel"), **_window(**window))
-        y = max_pool(x, g, ceil_mode) if largest else average_pool(x, g, ceil_mode, not exclusive)
-        # Paddle would also pool a last window that lies wholly in the padding, and give nonsense for it.
-        for length, count, size, step, _, before, after in zip(x.sizes[2:], y.sizes[2:], *g):
-            if ceil_mode and not (isinstance(after, int) and size >= step + after):
-                expected = ceil_div(length + before + after - size, step) + 1
-                require_size(count, "==", expected, "with ceil_mode, the last window must reach the input")
-        return y
+        y = max_pool(x, g, ceil_mode) if largest else _averaged(x, g, ceil_mode, exclusive)
+        return _within_input(y, x, g) if ceil_mode else y
 
     return in_layout(data_format, x, pooled)
 
 
+def _binned(kind: str, x: Tensor, bins: Any) -> Tensor:
+    sizes = 1 if bins is None else [None if size == -1 else size for size in sizes_of(joined(bins))]
+    return of_rank(f"adaptive_{kind}_pool", x)(x, sizes)
+
+
+def _averaged(x: Tensor, g: Geometry, ceil_mode: bool, exclusive: bool) -> Tensor:
+    if exclusive or g.symmetric:
+        return average_pool(x, g, ceil_mode, not exclusive)
+    # Of the padding after an axis, Paddle counts only as much as there is before it.
+    counted = list(map(min_size, g.before, g.after))
+    x = pr.pad(x, [(0, 0), (0, 0), *zip(g.before, counted)])
+    rest = g._replace(before=[0] * len(counted), after=[a - b for a, b in zip(g.after, counted)])
+    return average_pool(x, rest, ceil_mode, False)
+
+
+def _within_input(y: Tensor, x: Tensor, g: Geometry) -> Tensor:
+    """With `ceil_mode`, Paddle also pools a last window that holds only padding, and gives nonsense for it."""
+    for length, count, size, step, _, before, after in zip(x.sizes[2:], y.sizes[2:], *g):
+        if not (isinstance(after, int) and size >= step + after):
+            expected = ceil_div(length + before + after - size, step) + 1
+            require_size(count, "==", expected, "with ceil_mode, the last window must reach the input")
+    return y
+
+
 @converts("max_pool2d_with_index", "max_pool3d_with_index")
-def _(x: Tensor, *, ceil_mode: bool = False, **window: Any) -> Tensor:
-    layout = {"pooling_type": "max", "data_format": "NCHW", "exclusive": True}
-    return pool(x, ceil_mode=ceil_mode, **layout, **window)  # type: ignore[arg-type]
+def _(
+    call: Call,
+    x: Tensor,
+    *,
+    kernel_size: list[int],
+    global_pooling: bool,
+    adaptive: bool,
+    ceil_mode: bool = False,
+    **window: Any,
+) -> Any:
+    if global_pooling or adaptive:
+        return _binned("max", x, None if global_pooling else kernel_size)
+    g = geometry(x, kernel_size, **_window(**window))
+    y = _within_input(max_pool(x, g, True), x, g) if ceil_mode else max_pool(x, g, False)
+    return (y, internal.window_pool(x, "argmax", *g, ceil_mode)) if call.wants(1) else y
 
 
 def _patch_geometry(x: Tensor, kernel_sizes: Any, strides: Any, paddings: Any, dilations: Any) -> Any:
@@ -139,46 +163,3 @@ def _(x: Tensor, **window: Any) -> Tensor:
 converts("fold")(
     lambda x, *, output_sizes, **window: sum_patches(x, _patch_geometry(x, **window), output_sizes)
 )
-
-
-@converts("linear_interp", "bilinear_interp", "trilinear_interp", "bicubic_interp", "nearest_interp")
-def _(
-    x: Tensor,
-    out_size: Any,
-    size_tensor: Any,
-    scale_tensor: Any,
-    *,
-    data_format: str,
-    out_d: int,
-    out_h: int,
-    out_w: int,
-    scale: list[float],
-    interp_method: str,
-    align_corners: bool,
-    align_mode: int,
-) -> Tensor:
-    mode, axes = choose(_FILTERS, interp_method, "its method"), range(2, x.ndim)
-    given = out_size if size_tensor is None else size_tensor
-    scales: Sequence[Any] = scale if scale_tensor is None else elements(scale_tensor)
-    if given is None and not (scales and all(isinstance(s, Tensor) or s > 0 for s in scales)):
-        given = [out_d, out_h, out_w][-len(axes) :]
-    centred = mode == "cubic" or (mode == "linear" and align_mode == 0)
-    options: dict[str, Any] = {
-        "scales": list(scales) * (len(axes) if len(scales) == 1 else 1),
-        "sizes": joined(given),
-        "coordinate_transformation_mode": (
-            "align_corners" if align_corners else "half_pixel" if centred else "asymmetric"
-        ),
-        "nearest_mode": "round_prefer_ceil" if align_corners else "floor",
-    }
-    return in_layout(data_format, x, lambda x: resize(x, axes=axes, mode=mode, **options))
-
-
-@converts("grid_sample")
-def _(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
-    return nn.grid_sample(x, grid, mode, padding_mode, align_corners)
-
-
-@converts("affine_grid")
-def _(theta: Tensor, shape: Any, *, align_corners: bool) -> Tensor:
-    return affine_grid(theta, sizes_of(joined(shape))[2:], align_corners)

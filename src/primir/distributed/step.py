@@ -52,14 +52,13 @@ class _Ready(NamedTuple):
 
 
 class _Form(NamedTuple):
-    """The calls whose arguments have the same nesting, types and shapes on this rank."""
+    """The calls whose arguments differ in nothing but their values and the batch's lengths."""
 
     batch: list[int]
     staged: list[int]
-    header: np.ndarray
-    """What the ranks compare on each call: a fingerprint of the rest, and then the batch's lengths."""
+    fingerprint: int
     ready: dict[bytes, _Ready]
-    """By all ranks' headers."""
+    """By what the ranks exchange on each call: each one's fingerprint, and its batch's lengths."""
 
 
 class Step(ABC):
@@ -120,35 +119,39 @@ class Step(ABC):
         names = tuple(name for name in bound.arguments if name not in statics)
         leaves, tree = flatten([bound.arguments[name] for name in names])
         arrays = [x if type(x) is np.ndarray else local_array(x) for x in leaves]
-        types = tuple([(type(leaf), x.dtype, x.shape) for leaf, x in zip(leaves, arrays)])
-        key: Any = names, tree, _static_key(statics), types
-        if (form := self._forms.get(key)) is None:
-            form = _remember(self._forms, key, self._new_form(names, tree, leaves, arrays))
-        headers = world.exchange(form.header)
+        form = self._form((names, tree, _static_key(statics)), leaves, arrays)
+        headers = world.exchange(
+            np.array([form.fingerprint, *[len(arrays[p]) for p in form.batch]], np.int64)
+        )
         ready = form.ready.get(headers.tobytes())
         if ready is None or not ready.planned.captures.unchanged():
             lengths = dict(zip(form.batch, self._lengths(headers)))
-            whole = [leaf if is_weak(leaf) else x for leaf, x in zip(leaves, arrays)]
-            for position in form.batch if self.sharded else ():
-                x = arrays[position]
-                whole[position] = stand_in((sum(lengths[position]), *x.shape[1:]), x.dtype)
-            bound.arguments.update(zip(names, tree.unflatten(whole)))
-            planned = tracer.planned(bound.args, bound.kwargs)
+            totals = {p: sum(counts) if self.sharded else counts[0] for p, counts in lengths.items()}
+            last = next(reversed(form.ready.values()), None)
+            if last is None or (planned := last.planned.resized(totals)) is None:
+                whole = [leaf if is_weak(leaf) else x for leaf, x in zip(leaves, arrays)]
+                for position, total in totals.items():
+                    whole[position] = stand_in((total, *arrays[position].shape[1:]), arrays[position].dtype)
+                bound.arguments.update(zip(names, tree.unflatten(whole)))
+                planned = tracer.planned(bound.args, bound.kwargs)
             ready = _remember(form.ready, headers.tobytes(), self._new_ready(planned, lengths))
         if not self._compared:
             self._compare(ready.planned.plan.scheme.graph, form, arrays)
         return ready, form, leaves, arrays
 
-    def _new_form(
-        self, names: Sequence[str], tree: Tree, leaves: list[Any], arrays: list[np.ndarray]
-    ) -> _Form:
-        batch = self._tracer.positions(names, tree)
+    def _form(self, nesting: tuple[Any, Tree, Any], leaves: list[Any], arrays: list[np.ndarray]) -> _Form:
+        batch = self._tracer.positions(*nesting[:2])
         if not batch or not all(arrays[position].ndim for position in batch):
             raise ShapeError(f"the batch, {self._tracer.batch}, must hold arrays of at least one axis")
-        types = [(x.dtype.name, x.shape[position in batch :]) for position, x in enumerate(arrays)]
-        staged = [position for position, leaf in enumerate(leaves) if isinstance(leaf, StageArray)]
-        fingerprint = world.fingerprint(f"{self.__name__} {types} {staged}")
-        return _Form(batch, staged, np.array([fingerprint, *(len(arrays[p]) for p in batch)], np.int64), {})
+        types = [(x.dtype, x.shape) for x in arrays]
+        for position in batch:
+            types[position] = arrays[position].dtype, arrays[position].shape[1:]
+        key: Any = nesting, tuple(types), tuple(map(type, leaves))
+        if (form := self._forms.get(key)) is None:
+            staged = [position for position, leaf in enumerate(leaves) if isinstance(leaf, StageArray)]
+            fingerprint = world.fingerprint(f"{self.__name__} {types} {staged}")
+            form = _remember(self._forms, key, _Form(batch, staged, fingerprint, {}))
+        return form
 
     def _lengths(self, headers: np.ndarray) -> list[list[int]]:
         """For each of the batch's arrays, its length on each rank."""
@@ -199,6 +202,7 @@ class Step(ABC):
 def _remember(memory: dict[Any, Any], key: Hashable, item: Any) -> Any:
     if len(memory) >= _MAX_REMEMBERED:
         memory.clear()
+    memory.pop(key, None)
     memory[key] = item
     return item
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from primir.distributed.plan import Plan, Scheme
@@ -30,6 +31,20 @@ class Planned(NamedTuple):
     """Of the whole batch."""
     results: Tree
     captures: Captures
+    symbols: Mapping[int, str]
+    """For each of the batch's arrays, the symbol for its length."""
+    conditions: Sequence[Relation]
+    """What the plan takes for granted of those."""
+
+    def resized(self, lengths: Mapping[int, int]) -> Planned | None:
+        """The same for a batch of other lengths, if the plan serves that too."""
+        sizes = {**self.sizes, **{name: lengths[position] for position, name in self.symbols.items()}}
+        fits = (
+            all(sizes[name] == lengths[position] for position, name in self.symbols.items())
+            and all(condition.substitute(sizes).decide() for condition in self.conditions)
+            and self.captures.unchanged()
+        )
+        return self._replace(sizes=sizes) if fits else None
 
 
 class _Plans(Runner):
@@ -57,8 +72,8 @@ class Tracer(Jitted):
 
     def positions(self, parameters: Sequence[str], tree: Tree) -> list[int]:
         """Which of a call's leaves are the batch."""
-        owners = [name for name, child in zip(parameters, tree.children()) for _ in range(child.num_leaves)]
-        return [position for position, name in enumerate(owners) if name in self.batch]
+        ends = pairwise(accumulate([child.num_leaves for child in tree.children()], initial=0))
+        return [leaf for name, span in zip(parameters, ends) if name in self.batch for leaf in range(*span)]
 
     def planned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Planned:
         """For arguments that have the sizes of the whole batch."""
@@ -77,13 +92,16 @@ class Tracer(Jitted):
             self.splits += 1
         whole, plan = variants[assumptions.guards]
         check_requirements(whole, sizes)
-        return Planned(plan, sizes, trace.results, trace.captures)
+        required = (relation_of(op.attrs) for op in graph.ops + whole.ops if op.name == "require")
+        conditions = list({*trace.runner.guards, *assumptions.guards, *required})
+        names = {position: str(graph.inputs[position].shape[0]) for position in batch}
+        return Planned(plan, sizes, trace.results, trace.captures, names, conditions)
 
     def _new_family(self, call: _Call) -> _Family:
         family = super()._new_family(call)
         for position in self.positions(call.parameters, call.tree):
             length, *rest = family.declared[position]
-            length = length if isinstance(length, Expr) else symbol(f"_n{position}")
+            length = length if isinstance(length, Expr) and length.is_symbol else symbol(f"_n{position}")
             family.declared[position] = (length, *rest)
             family.shapes[position] = (length, *family.shapes[position][1:])
         return family

@@ -1,6 +1,6 @@
 """This process among the job's ranks: MPI on NumPy arrays, and what keeps a rank from waiting for ever.
 
-Every operation is nonblocking and polled. So a waiting rank gives up its core, answers Ctrl-C, and notices
+Every operation is nonblocking and polled. So a rank that waits long sleeps, answers Ctrl-C, and notices
 when the rank that it waits for has exited.
 """
 
@@ -26,7 +26,7 @@ REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.m
 
 SEND_TAG, FETCH_TAG, FIRST_PIPELINE_TAG = range(3)
 
-_EAGER_SECONDS, _NAP_SECONDS = 5e-3, 1e-4
+_SHORTEST_NAP, _LONGEST_NAP = 5e-5, 2e-3
 _EVERYONE = "everyone"
 
 # Communicators of our own, so that the user's messages never match ours.
@@ -68,19 +68,18 @@ def _begin(channel: Hashable) -> int:
 
 def _wait(request: MPI.Request, channel: Any, number: int) -> None:
     """`request` is the `number`th operation on the channel."""
-    patience = time.monotonic() + _EAGER_SECONDS
+    start = time.monotonic()
     while not request.Test():
-        if time.monotonic() < patience:
-            os.sched_yield()
+        if (waited := time.monotonic() - start) < _SPIN_SECONDS:
             continue
-        _nap()
+        _nap(min(max(waited / 32, _SHORTEST_NAP), _LONGEST_NAP))
         for rank, begun in _exited.items():
             if begun[channel] < number and (channel == _EVERYONE or rank in channel[:2]):
                 raise RankError(f"rank {rank} has exited, but rank {RANK} is waiting for it")
 
 
-def _nap() -> None:
-    time.sleep(_NAP_SECONDS)
+def _nap(seconds: float) -> None:
+    time.sleep(seconds)
     while message := _farewells.improbe():
         rank, begun = message.recv()
         _exited[rank] = begun
@@ -161,13 +160,14 @@ def recv(shape: Sequence[int], dtype: np.dtype, source: int, tag: int) -> np.nda
     return result
 
 
-def _share_cores() -> None:
-    """Ranks that may run on the same cores divide them, unless the user has chosen a thread count."""
-    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+def _share_cores() -> bool:
+    """Ranks that may run on the same cores divide them. Gives whether there is a core for each."""
+    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     host = _data.Split_type(MPI.COMM_TYPE_SHARED)
     rivals = sum(not mine.isdisjoint(cores) for cores in host.allgather(mine))
-    if not (os.environ.get("PRIMIR_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS")):
+    if rivals > 1 and not (os.environ.get("PRIMIR_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS")):
         os.environ["PRIMIR_NUM_THREADS"] = str(max(thread_count() // rivals, 1))
+    return rivals <= len(mine)
 
 
 def _end_job(*error: Any, show: Any = sys.excepthook) -> None:
@@ -189,13 +189,13 @@ def _leave(pid: int = os.getpid()) -> None:
         requests = [_farewells.isend((RANK, _begun), rank) for rank in range(SIZE)]
         finish_sending()
         while len(_exited) < SIZE:
-            _nap()
+            _nap(_LONGEST_NAP)
         MPI.Request.waitall(requests)
     except BaseException:
         _end_job(*sys.exc_info())
 
 
+_SPIN_SECONDS = 2e-3 if _share_cores() else 2e-5
 if SIZE > 1:
-    _share_cores()
     sys.excepthook = _end_job
     atexit.register(_leave)

@@ -167,6 +167,19 @@ def case_static_arguments_and_captures():
         assert_same(step(X, power), np.mean((X * scale) ** power))
 
 
+def case_other_lengths_are_checked_again():
+    step = dist.data_parallel(interpreted(lambda x, y: (x[:, 0] * y).max() / len(x)), batch=("x", "y"))
+    for rows in (7, 3, 7):
+        assert_same(step(X[:rows], LABELS[:rows]), (X[:rows, 0] * LABELS[:rows]).max() / rows)
+    step = dist.data_parallel(interpreted(lambda x, y: (x[:, 0] * y).max()), batch=("x", "y"))
+    step(X, LABELS)
+    for x, y, phrase in [(X, LABELS[:3], "broadcast"), (X[:0], LABELS[:0], "empty axis")]:
+        with raises(ValueError, phrase):
+            step(x, y)
+    with raises(NotImplementedError, "length of y is fixed at 1"):
+        step(X, LABELS[:1])
+
+
 def case_refusals():
     def split(function, *args, **options):
         return dist.data_parallel(interpreted(function), batch=0, **options)(*args or [X])

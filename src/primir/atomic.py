@@ -8,8 +8,11 @@ from typing import BinaryIO
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place and the permissions of `path` if the block ends without an error."""
+def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[BinaryIO]:
+    """A new file that takes the place and the permissions of `path` if the block ends without an error.
+
+    If `durable`, it reaches the disk first, so that a crash cannot leave it half written either.
+    """
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
@@ -19,8 +22,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with contextlib.suppress(FileNotFoundError):
                 os.chmod(draft, os.stat(target).st_mode & 0o777)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, target)
     except OSError as error:
         if error.filename == draft:

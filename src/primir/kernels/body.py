@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primir.ir import Graph, Op, Value
-from primir.kernels.indices import Fold, Strided, keeps_order, spread_by, view_of
+from primir.kernels.indices import Fold, Matrix, Strided, keeps_order, spread_by, view_of
 from primir.ops.core.views import numel
 from primir.shape import Expr, Size, substitute, symbols_in
 
@@ -129,6 +129,13 @@ class Body:
         strided = view.strided(self.layouts[buffer])
         assert strided is not None
         return buffer, strided
+
+    def matrix(self, value: Value) -> tuple[int, Matrix]:
+        view = view_of(value)
+        buffer = self.buffers[view.source]
+        matrix = view.matrix(self.layouts[buffer])
+        assert matrix is not None
+        return buffer, matrix
 
 
 def index_reads(x: Value, indices: Sequence[Value], batch: int, flat: Size) -> list[tuple[Value, Size]]:

@@ -49,6 +49,10 @@ class _Select(Decompose):
         attrs = wrap(op.definition, op.attrs).updated(**key._asdict())
         return current_builder().emit(_EXTERNAL[op.has("ordered")], operands, attrs)
 
+    def expansion(self, op: Op, operands: list[Value]) -> Graph:
+        rule = op.definition.rules.get("cheaper_form") if self.backend != "reference" else None
+        return (rule and rule(op, operands)) or super().expansion(op, operands)
+
     def _key(self, op: Op, operands: list[Value]) -> KernelKey | None:
         definition = subject(op)[0]
         select = definition.rules.get("select_kernel")

@@ -110,6 +110,8 @@ class _Fusion:
         self.groups: dict[Op, Group] = {}
         self.levels: dict[Op, str] = {}
         """`element`, `row`, or `free` for an op that is computed wherever its one reader looks."""
+        self.demands: dict[Op, _Use] = {}
+        """For a `free` op, the use that sets the index at which it is computed."""
         self.reduced: set[Value] = set()
         """Reductions, and what is computed from them element by element."""
         self.ops = [op for op in graph.ops if not op.has("view") and not any(map(is_repeatable, op.results))]
@@ -166,15 +168,13 @@ class _Fusion:
         if user == "element" and use.op.name != "gather" and fold is not None and spread_by(use.view) == fold:
             return "row"
         # Computing it on demand is fine as long as no element is asked for twice.
-        repeats = any(op.name in ("broadcast_to", "windows") for op in use.view.ops)
-        return (
-            None
-            if repeats or (use.op.name in ("gather", "scatter") and not keeps_order(use.view))
-            else "free"
-        )
+        indexed = use.op.name in ("gather", "scatter") and not keeps_order(use.view)
+        return None if use.view.repeats or indexed else "free"
 
     def _join(self, op: Op) -> Group | None:
-        if not (is_fusible(op) or op.name == "matmul") or not (uses := self.uses[op.result]):
+        if not (is_fusible(op) or op.name in ("matmul", "concat")) or not (uses := self.uses[op.result]):
+            return None
+        if op.name == "concat" and any(use.op.name != "concat" or use.view.ops for use in uses):
             return None
         group = min((self._group(use.op) for use in uses), key=lambda group: group.position)
         inside = [use for use in uses if self._group(use.op) is group]
@@ -191,7 +191,7 @@ class _Fusion:
         level = levels.pop() if len(levels) == 1 else None
         if relabel and level == "element":
             level = "row"
-        if level is None or (level == "free" and (len(uses) > 1 or op.result in self.outputs)):
+        if level is None or (level == "free" and not self._is_read_at_one_index(op, uses, inside)):
             return None
         if op.has("reduction") and (level != "row" or fold_of(op) != fold):
             return None
@@ -209,6 +209,15 @@ class _Fusion:
             group.kind = "matmul"
         self.levels[op] = level
         return group
+
+    def _is_read_at_one_index(self, op: Op, uses: list[_Use], inside: list[_Use]) -> bool:
+        """A value that is computed on demand is never stored, and should not be computed twice."""
+        follows = (use.op.has("elementwise") and keeps_order(use.view) for use in uses)
+        demands = {self.demands.get(use.op, use) if flag else use for use, flag in zip(uses, follows)}
+        if len(inside) < len(uses) or len(demands) > 1 or op.result in self.outputs:
+            return False
+        self.demands[op] = demands.pop()
+        return True
 
     def _leads_to(self, op: Op, fold: Fold) -> bool:
         """Whether a reduction by `fold` lies a few element-wise steps behind `op`."""

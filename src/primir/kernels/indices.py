@@ -81,6 +81,36 @@ class Strided(NamedTuple):
         return Strided(self.shape[axes], self.strides[axes])
 
 
+class Matrix(NamedTuple):
+    """A stack of matrices in a buffer. Its rows, or its columns, may span several axes, as an image's do."""
+
+    batch: Strided
+    rows: Strided
+    columns: Strided
+
+    @property
+    def transposed(self) -> Matrix:
+        return Matrix(self.batch, self.columns, self.rows)
+
+    @property
+    def is_strided(self) -> bool:
+        return len(self.rows.shape) == len(self.columns.shape) == 1
+
+    @property
+    def strides(self) -> tuple[Size, Size]:
+        return self.rows.strides[-1], self.columns.strides[-1]
+
+
+def _spanned_by(layout: Strided, size: Size, stride: Size) -> Strided | None:
+    """The axes of `layout` that one axis of a reshape of it runs over."""
+    inner = [numel(layout.shape[axis:]) for axis in range(len(layout.shape) + 1)]
+    if size == 1 or stride == 0:
+        return Strided((size,), (0,))
+    if stride not in inner or size * stride not in inner:
+        return None
+    return Strided(*zip(*layout.part(slice(inner.index(size * stride), inner.index(stride))).runs()))
+
+
 def _broadcast(x: Strided, shape: Shape, **attrs: Any) -> Strided:
     strides = tuple(0 if size == 1 else stride for size, stride in zip(x.shape, x.strides))
     return Strided(shape, (0,) * (len(shape) - len(strides)) + strides, x.offset)
@@ -114,6 +144,11 @@ class View(NamedTuple):
     source: Value
     ops: tuple[Op, ...]
 
+    @property
+    def repeats(self) -> bool:
+        """Whether it may read an element more than once."""
+        return any(op.name in ("broadcast_to", "windows") for op in self.ops)
+
     def stages(self, layout: Strided | None = None) -> list[Strided]:
         """Index maps to apply last to first. There is one, unless a reshape breaks the strides."""
         stages = [layout or Strided.dense(self.source.shape)]
@@ -127,6 +162,17 @@ class View(NamedTuple):
     def strided(self, layout: Strided | None = None) -> Strided | None:
         stages = self.stages(layout)
         return stages[0] if len(stages) == 1 else None
+
+    def matrix(self, layout: Strided | None = None) -> Matrix | None:
+        inner, *outer = self.stages(layout)
+        if not outer:
+            batch = inner.part(slice(-2))._replace(offset=inner.offset)
+            return Matrix(batch, inner.part(slice(-2, -1)), inner.part(slice(-1, None)))
+        axes = [part for axis in zip(outer[0].shape, outer[0].strides) if (part := _spanned_by(inner, *axis))]
+        if len(outer) > 1 or outer[0].offset != 0 or len(axes) < len(outer[0].shape):
+            return None
+        shape, strides = (sum((axis[field] for axis in axes[:-2]), ()) for field in (0, 1))
+        return Matrix(Strided(shape, strides, inner.offset), *axes[-2:])
 
     def address(self, flat: Size, layout: Strided | None = None) -> Size:
         return reduce(lambda index, stage: _address(stage, index), reversed(self.stages(layout)), flat)
@@ -206,8 +252,9 @@ class Sizes:
         if isinstance(size, int):
             return self.function.constant(size)
         terms = [self._product([*map(self._atom, monomial), self(scale)]) for monomial, scale in size.terms]
-        # What changes least is summed first, so that it leaves the inner loops.
-        return reduce(Reg.__add__, sorted(terms, key=_variability))
+        # What changes least is summed first, so that it leaves the inner loops. A constant is free in an address.
+        terms.sort(key=lambda term: (term.type.lanes, term.constant is not None, term.depth))
+        return reduce(Reg.__add__, terms)
 
     def _product(self, factors: list[Reg]) -> Reg:
         return reduce(Reg.__mul__, sorted(factors, key=_variability))

@@ -12,18 +12,20 @@ from primir.ops.core.elementwise import fma, where
 from primir.ops.core.matmul import matmul
 from primir.ops.core.reduction import sum
 from primir.ops.core.sources import iota
-from primir.ops.core.views import broadcast_to, concat, expand_dims, reshape, slice_axis
+from primir.ops.core.views import broadcast_to, concat, expand_dims, moveaxis, numel, reshape, slice_axis
 from primir.ops.promotion import cast
 from primir.ops.registry import operators
 from primir.ops.tensor import Tensor, filled, scalar
 from primir.rewrite import PatternSet, Rebuild
 from primir.rewrite.patterns import fill_value
-from primir.shape import Expr, fresh_symbol
+from primir.shape import Expr, fresh_symbol, is_nonnegative
 from primir.transforms.simplify import rewrite
 
 # A matmul over so few terms is cheaper as element-wise arithmetic, which fuses.
 _MAX_UNROLLED_DEPTH = 4
 _MAX_TRANSPOSED_TERMS = 8
+# A reduction over so few elements takes them in one go, however they lie.
+_MAX_WINDOW = 64
 
 _rules = PatternSet(Tensor, lambda tensor: tensor.value)
 _rules.pattern("stop_gradient(x)")(lambda x: x)
@@ -92,6 +94,9 @@ def _(y: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor | None:
     if runs == [list(axis)] and x.dtype not in HALF_DTYPES:
         return None
     total = cast(x, FLOAT32) if x.dtype in HALF_DTYPES else x
+    if len(runs) > 1 and is_nonnegative(_MAX_WINDOW - numel([x.sizes[i] for i in axis])):
+        together = tuple(range(axis[0], axis[0] + len(axis)))
+        total, runs = moveaxis(total, axis, together), [list(together)]
     for run in reversed(runs):
         total = op.bind(total, axis=tuple(run), keepdims=True)
     return reshape(cast(total, x.dtype), y.sizes)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 from typing import NamedTuple
 
 from primir.ir import Graph, Value, is_float
@@ -31,7 +32,7 @@ from primir.kernels.fusion import fold_of, is_repeatable
 from primir.kernels.indices import Fold, Strided, spread_by, view_of
 from primir.kernels.loop_ir import F64, Function, Reg
 from primir.ops.core.views import numel
-from primir.shape import Expr, Size, ceil_div, exact_quotient, is_nonnegative, min_size, symbol
+from primir.shape import Expr, Size, ceil_div, estimate, exact_quotient, is_nonnegative, min_size, symbol
 from primir.shape.size import split_linear
 
 # A task covers this many elements of a long innermost axis.
@@ -41,6 +42,7 @@ _SUM_BLOCK = 64
 _GATHER_COST_PER_LANE = 2
 _ACROSS_LANES_COST = 12
 _WORTH_STASHING = 5
+_MAX_UNROLLED_EXTENT, _MAX_UNROLLED_COST = 8, 1000
 
 
 def counter(name: str, extent: Size) -> Size:
@@ -88,12 +90,16 @@ def _copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]])
 
 
 def concat_kernel(spec: KernelSpec) -> list[Stage]:
-    op, (buffer, layout) = spec.body.ops[-1], spec.output(0)
-    axis, start, stages = op.attrs["axis"], layout.offset, []
-    for piece in op.operands:
-        if piece.type.numel != 0:
+    buffer, layout = spec.output(0)
+    stages, pending = [], [(spec.body.ops[-1].result, layout.offset)]
+    for piece, start in pending:
+        if op := piece.made_by("concat"):
+            axis = op.attrs["axis"]
+            for part in op.operands:
+                pending.append((part, start))
+                start = start + part.shape[axis] * layout.strides[axis]
+        elif piece.type.numel != 0:
             stages.append(_copy_stage(spec, [(piece, buffer, Strided(piece.shape, layout.strides, start))]))
-        start = start + piece.shape[axis] * layout.strides[axis]
     return stages
 
 
@@ -106,6 +112,10 @@ def scatter_kernel(spec: KernelSpec) -> list[Stage]:
     store = Store(indexed_place(op, buffer, layout, nodes, index), update, op.attrs["mode"])
     scatter = Nest(spec, body, [store], [index], []).emit()._replace(work=0)
     return [_copy_stage(spec, [(x, buffer, layout)]), scatter]
+
+
+_Loop = tuple[Expr, Reg | int, Reg]
+"""A counter, its start and its stop."""
 
 
 class _Pass(NamedTuple):
@@ -139,6 +149,13 @@ class Nest:
         self.vector = min([*reversed(self.kept + self.reduced), None], key=self._cost_per_element)
         for group in (self.kept, self.reduced):
             group.sort(key=lambda c: c is self.vector)
+        self.unrolled = self.vector not in self.reduced and self._has_small_rows()
+
+    def _has_small_rows(self) -> bool:
+        """Such as a window, or three coordinates. Loops over these would cost more than their bodies."""
+        extents = [extent_of(c) for c in self.reduced]
+        short = all(isinstance(extent, int) and extent <= _MAX_UNROLLED_EXTENT for extent in extents)
+        return short and is_nonnegative(_MAX_UNROLLED_COST - numel(extents) * self.cost)
 
     def _split_one(self) -> bool:
         places = list(places_in(self.nodes, self.stores))
@@ -182,34 +199,41 @@ class Nest:
         elements = numel(extents + [extent_of(c) for c in self.reduced])
         work = elements * (self.cost + 2 * len(self.stores)) // (self.lanes if self.vector is not None else 1)
         if self.vector in self.kept and is_short_and_ragged(extent_of(self.kept[-1])):
-            self._sweep(
-                Lanes(frame, frame.sizes, {}), self.kept[-1], 0, frame.sizes(extents[-1]), self._all_rows
-            )
+            self._rows([*map(self._whole, self.kept[-1:] + self.kept[:-1])], Lanes(frame, frame.sizes, {}))
             return Stage(f.name, 1, work)
-        last = self.kept[-1] if self.kept and (self.vector in self.kept or not self.reduced) else None
-        block = self.lanes * 4 if self.reduced else _TASK_ELEMENTS
-        if last is not None:
-            extents[-1] = 1 if is_nonnegative(block - extents[-1]) else ceil_div(extents[-1], block)
+        # A task is a block of one counter, with all of the short counters inside it.
+        block = (
+            _TASK_ELEMENTS if not self.reduced else _TASK_ELEMENTS * 4 if self.unrolled else self.lanes * 4
+        )
+        blocked = len(extents) - 1 if self.vector in self.kept or not self.reduced else -1
+        while blocked > 0 and isinstance(extent := extents[blocked], int) and 0 < 2 * extent <= block:
+            blocked, block = blocked - 1, block // extent
+        if blocked >= 0:
+            whole = extents[blocked]
+            extents[blocked:] = [1 if is_nonnegative(block - whole) else ceil_div(whole, block)]
         with f.loop(frame.begin, frame.end) as task:
             position = counter("task", numel(extents))
             sizes = frame.sizes.bound({str(position): task})
             indices = [sizes(position // numel(extents[i + 1 :]) % n) for i, n in enumerate(extents)]
             point = Lanes(frame, frame.sizes.bound(dict(zip(map(str, self.kept), indices))), {})
-            if last is None:
+            if blocked < 0:
                 self._row(point)
             else:
-                start, stop = indices[-1] * block, frame.sizes(extent_of(last))
+                start, stop = indices[-1] * block, frame.sizes(whole)
                 stop = stop if extents[-1] == 1 else stop.apply("min", start + block)
-                self._sweep(point, last, start, stop, self._row)
+                loops = [(self.kept[blocked], start, stop), *map(self._whole, self.kept[blocked + 1 :])]
+                # With the channels outermost, a depthwise filter stays in registers.
+                self._rows(loops[-1:] + loops[:-1] if self.reduced else loops, point)
         return Stage(f.name, numel(extents), work)
 
-    def _all_rows(self, point: Lanes) -> None:
-        with ExitStack() as loops:
-            self._row(point.at(self._open(loops, self.kept[:-1])))
+    def _whole(self, counter: Expr) -> _Loop:
+        return counter, 0, self.frame.sizes(extent_of(counter))
 
-    def _open(self, loops: ExitStack, counters: Sequence[Expr]) -> dict[str, Reg]:
-        f, sizes = self.frame.function, self.frame.sizes
-        return {str(c): loops.enter_context(f.loop(0, sizes(extent_of(c)))) for c in counters}
+    def _rows(self, loops: Sequence[_Loop], point: Lanes) -> None:
+        if loops:
+            self._sweep(point, *loops[0], partial(self._rows, loops[1:]))
+        else:
+            self._row(point)
 
     def _sweep(
         self, point: Lanes, along: Expr, start: Reg | int, stop: Reg, visit: Callable[[Lanes], None]
@@ -311,24 +335,28 @@ class Nest:
             for store in stores:
                 inner.store(store)
 
-        *outer, last = self.reduced
-        block = _SUM_BLOCK * (lanes if across else 1)
-        terms = numel([extent_of(c) for c in outer]) * ceil_div(extent_of(last), lanes if across else 1)
-        blocked = (
-            []
-            if min_size(terms, _SUM_BLOCK) == terms
-            else [total for total in totals if total.start_blocks()]
-        )
+        if self.unrolled:
+            for indices in product(*(range(estimate(extent_of(c))) for c in self.reduced)):
+                visit(point.at({str(c): f.constant(index) for c, index in zip(self.reduced, indices)}))
+        else:
+            self._loop_over_row(point, totals, visit)
+        point.values.update({total.node: total.finish(across) for total in totals})
+
+    def _loop_over_row(self, point: Lanes, totals: list[_Total], visit: Callable[[Lanes], None]) -> None:
+        f, (*outer, last) = self.frame.function, self.reduced
+        lanes = self.lanes if last is self.vector else 1
+        terms = numel([extent_of(c) for c in outer]) * ceil_div(extent_of(last), lanes)
+        is_long = min_size(terms, _SUM_BLOCK) != terms
+        blocked = [total for total in totals if is_long and total.start_blocks()]
         with ExitStack() as loops:
-            counters = self._open(loops, outer)
+            counters = {str(c): loops.enter_context(f.loop(0, point.sizes(extent_of(c)))) for c in outer}
             start, stop = f.constant(0), point.sizes(extent_of(last))
             if blocked:
-                start = loops.enter_context(f.loop(0, stop, block))
-                stop = stop.apply("min", start + block)
+                start = loops.enter_context(f.loop(0, stop, _SUM_BLOCK * lanes))
+                stop = stop.apply("min", start + _SUM_BLOCK * lanes)
             self._sweep(point.at(counters), last, start, stop, visit)
             for total in blocked:
                 total.end_block()
-        point.values.update({total.node: total.finish(across) for total in totals})
 
 
 class _Total:

@@ -82,7 +82,7 @@ class _Placement(Rebuild):
     def visit(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if not op.has("view"):
             operands = [
-                self._in_memory(value, op) if reads_memory(op, position) else value
+                self._in_memory(value, op, position) if reads_memory(op, position) else value
                 for position, value in enumerate(operands)
             ]
         results = super().visit(op, operands)
@@ -102,7 +102,7 @@ class _Placement(Rebuild):
         with tagged(value.op.tags if value.op else current_tags()):
             return dialect.copy.bind(Tensor(value)).value
 
-    def _in_memory(self, value: Value, reader: Op) -> Value:
+    def _in_memory(self, value: Value, reader: Op, position: int) -> Value:
         view = view_of(value)
         if is_repeatable(view.source):
             usable = False
@@ -111,7 +111,9 @@ class _Placement(Rebuild):
         elif not (_is_kernel(reader) or takes_strides(reader)):
             usable = not view.ops and self._fix(value, Strided.dense(value.shape)).is_dense
         else:
-            usable = view.strided(self._fix(view.source, self._best_layout(view))) is not None
+            # A matmul reads its first operand one element at a time, so the windows of an image need no copy.
+            describe = view.matrix if (reader.name, position) == ("matmul", 0) else view.strided
+            usable = describe(self._fix(view.source, self._best_layout(view))) is not None
         if not usable:
             value = self._copy(value)
             self._fix(value, Strided.dense(value.shape))
@@ -243,11 +245,13 @@ class _Outline:
         static = layout is not None and all(
             isinstance(n, int) for n in (*layout.shape, *layout.strides, layout.offset)
         )
-        if view.source not in self.weights or readers > 1 or matmul.result.type.ndim > 2 or not static:
+        if view.source not in self.weights or readers > 1 or view.repeats or not static:
             return 0
         if not self.layouts[outputs[0]].is_dense and self.layouts[outputs[0]].strides[-1] != 1:
             return 0
-        return choose_tile(self.target, matmul.result.dtype, *matmul.result.shape).width
+        return choose_tile(
+            self.target, matmul.result.dtype, *matmul.result.shape[-2:], matmul.operands[0].shape[-1]
+        ).width
 
 
 def _anchor(group: Group) -> Op:

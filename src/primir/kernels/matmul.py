@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -10,22 +11,23 @@ import numpy as np
 from primir.kernels.body import Body, Domain, Place, Store, slope
 from primir.kernels.elements import cost_of, stored_type
 from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_ragged
-from primir.kernels.indices import Sizes, Strided
-from primir.kernels.loop_ir import Reg
-from primir.kernels.micro_kernels import CACHE_LINE, Tile, multiply_panel, pack_panel
+from primir.kernels.indices import Matrix, Sizes, Strided
+from primir.kernels.loop_ir import I64, Reg
+from primir.kernels.micro_kernels import CACHE_LINE, TABLE_SLACK, Tile, multiply_panel, pack_panel, tabulate
 from primir.kernels.target import Target
 from primir.ops.core.views import numel
-from primir.shape import Expr, Size, ceil_div, exact_quotient, is_nonnegative, max_size, symbol
+from primir.shape import Size, ceil_div, estimate, exact_quotient, is_nonnegative, max_size, symbol
 
 _DEPTH_BLOCK = 384
 _ROW_BLOCK = 128
+_L1_BYTES = 1 << 15
 # Rows of the second operand that lie further apart than this fight over cache sets, and are packed.
 _NEAR_BYTES = 512
 # Each row of a tile needs a pointer register.
 _MAX_TILE_ROWS = 8
 
 
-def choose_tile(target: Target, dtype: np.dtype, rows: Size, columns: Size) -> Tile:
+def choose_tile(target: Target, dtype: np.dtype, rows: Size, columns: Size, depth: Size = 1) -> Tile:
     """The tile that wastes the least on padding and on loads."""
     lanes = target.lanes(dtype)
     vector = stored_type(dtype).vector(lanes)
@@ -40,6 +42,8 @@ def choose_tile(target: Target, dtype: np.dtype, rows: Size, columns: Size) -> T
         fmas, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
         # Two pipes with a latency of four need eight sums in flight.
         cycles = max(fmas, loads, 8) + loads / 8
+        if min(estimate(depth), _DEPTH_BLOCK) * tile.width * dtype.itemsize > _L1_BYTES:
+            cycles += tile.vectors
         return cycles / fmas * padding(rows, tile.rows) * padding(columns, tile.width)
 
     heights = range(1, _MAX_TILE_ROWS + 1)
@@ -50,26 +54,29 @@ def choose_tile(target: Target, dtype: np.dtype, rows: Size, columns: Size) -> T
     return best._replace(masked=exact_quotient(columns, best.width) is None)
 
 
-def pack_weight(matrix: np.ndarray, width: int) -> np.ndarray:
+def pack_weight(matrices: np.ndarray, width: int) -> np.ndarray:
     """The panels of a constant second operand, each with its rows adjacent."""
-    depth, columns = matrix.shape
+    *batch, depth, columns = matrices.shape
     whole, rest = divmod(columns, width)
-    size = (whole + bool(rest)) * depth * width * matrix.itemsize
+    shape = (*batch, whole + bool(rest), depth, width)
+    size = math.prod(shape) * matrices.itemsize
     raw = np.empty(size + CACHE_LINE, np.uint8)
-    panels = raw[-raw.ctypes.data % CACHE_LINE :][:size].view(matrix.dtype).reshape(-1, depth, width)
-    panels[:whole] = matrix[:, : whole * width].reshape(depth, whole, width).swapaxes(0, 1)
-    panels[whole:] = np.pad(matrix[:, whole * width :], [(0, 0), (0, width - rest)])
+    panels = raw[-raw.ctypes.data % CACHE_LINE :][:size].view(matrices.dtype).reshape(shape)
+    panels[..., :whole, :, :] = (
+        matrices[..., : whole * width].reshape(*batch, depth, whole, width).swapaxes(-2, -3)
+    )
+    panels[..., whole:, :, :rest] = matrices[..., None, :, whole * width :]
+    panels[..., whole:, :, rest:] = 0
     return panels
 
 
 class _Operand(NamedTuple):
     buffer: int
-    layout: Strided
+    layout: Matrix
 
     @property
     def transposed(self) -> _Operand:
-        rank = len(self.layout.shape)
-        return _Operand(self.buffer, self.layout.permuted([*range(rank - 2), rank - 1, rank - 2]))
+        return _Operand(self.buffer, self.layout.transposed)
 
 
 def matmul_kernel(spec: KernelSpec) -> list[Stage]:
@@ -95,16 +102,17 @@ class _Matmul:
             Store(Place(b, layout.address(index)), node) for (b, layout), node in zip(outputs, results)
         ]
         self.nodes = list(body.nodes.values())
-        self.a, self.b = (_Operand(*body.in_memory(value)) for value in op.operands)
+        self.a, self.b = (_Operand(*body.matrix(value)) for value in op.operands)
         address = self.stores[0].place.address
-        if not spec.packed and columns_are_outer(
+        self.tabled = not self.a.layout.is_strided
+        if not (spec.packed or self.tabled) and columns_are_outer(
             slope(address, self.row), slope(address, self.column), rows, columns
         ):
             # Vectors run along the result's dense axis, so compute the transposed product.
             self.a, self.b = self.b.transposed, self.a.transposed
             self.row, self.column, rows, columns = self.column, self.row, columns, rows
         self.rows, self.columns = rows, columns
-        self.tile = choose_tile(spec.target, self.dtype, rows, columns)
+        self.tile = choose_tile(spec.target, self.dtype, rows, columns, self.depth)
         self.packs = not spec.packed and not self._reads_in_place()
         self.block = (_ROW_BLOCK * (2 if self.packs else 1)) // self.tile.rows * self.tile.rows
         if isinstance(rows, int) and rows <= self.block * 3 // 2:
@@ -114,7 +122,7 @@ class _Matmul:
         self.direct = trivial and len(self.stores) == 1 and dense and slope(address, self.row) is not None
 
     def _reads_in_place(self) -> bool:
-        *_, row_stride, column_stride = self.b.layout.strides
+        row_stride, column_stride = self.b.layout.strides
         near = isinstance(row_stride, int) and abs(row_stride) * self.dtype.itemsize <= _NEAR_BYTES
         once = isinstance(self.rows, int) and self.rows <= 2 * self.tile.rows
         return (column_stride == 1 or self.columns == 1) and (near or once)
@@ -127,11 +135,20 @@ class _Matmul:
             1 if is_nonnegative(self.block - self.rows) else ceil_div(self.rows, self.block),
         )
         tasks = self.batches * blocks * panels
+        # Blocks are equally high, so that threads finish together.
+        height = (frame.sizes(self.rows) - 1) / frame.sizes(
+            max_size(blocks, 1) * self.tile.rows
+        ) * self.tile.rows + self.tile.rows
+        self.depth_table = (
+            self._table(self.a.layout.columns, f.constant(0), frame.sizes(self.depth), _DEPTH_BLOCK)
+            if self.tabled and is_nonnegative(_DEPTH_BLOCK - self.depth)
+            else None
+        )
         with f.loop(frame.begin, frame.end) as task:
             position = symbol("#task", tasks)
             sizes = frame.sizes.bound({str(position): task})
             first_row, first_column = (
-                sizes(position // panels % blocks * self.block),
+                sizes(position // panels % blocks) * height if blocks != 1 else sizes(0),
                 sizes(position % panels * width),
             )
             counters = {
@@ -140,9 +157,7 @@ class _Matmul:
                 self.column: first_column,
             }
             sizes = frame.sizes.bound({str(name): value for name, value in counters.items()})
-            rows = (
-                sizes(self.rows) if blocks == 1 else (sizes(self.rows) - first_row).apply("min", self.block)
-            )
+            rows = sizes(self.rows) if blocks == 1 else (sizes(self.rows) - first_row).apply("min", height)
             columns = (
                 (sizes(self.columns) - first_column).apply("min", width) if self.tile.masked else sizes(width)
             )
@@ -159,26 +174,43 @@ class _Matmul:
             f.name, tasks, self.batches * self.rows * self.columns * cost // (2 * self.tile.vector.lanes)
         )
 
-    def _start(self, operand: _Operand, sizes: Sizes, axis: int, counter: Expr) -> Reg:
-        layout = operand.layout
-        address = layout.offset + layout.part(slice(-2)).address(self.batch) + counter * layout.strides[axis]
+    def _start(self, operand: _Operand, sizes: Sizes, offset: Size) -> Reg:
+        address = operand.layout.batch.address(self.batch) + offset
         return self.frame.buffers[operand.buffer].at(sizes(address), self.tile.vector)
+
+    def _table(self, axes: Strided, first: Reg, count: Reg, capacity: int) -> Reg:
+        f, numbers = self.frame.function, map(self.frame.sizes, axes.shape + axes.strides)
+        table = f.stack_array(I64, capacity + TABLE_SLACK)
+        f.call(tabulate(self.spec.module, len(axes.shape)), table, first, count, *numbers)
+        return table
 
     def _product(self, sizes: Sizes, rows: Reg, columns: Reg, c: Reg, c_row: Reg) -> None:
         f, tile, module = self.frame.function, self.tile, self.spec.module
-        a, (a_row, a_step) = self._start(self.a, sizes, -2, self.row), map(sizes, self.a.layout.strides[-2:])
         depth = sizes(self.depth)
         if self.spec.packed:
-            b = self.frame.buffers[self.b.buffer].at(sizes(self.column * self.depth), tile.vector)
+            column = self.batch * ceil_div(self.columns, tile.width) * tile.width + self.column
+            b = self.frame.buffers[self.b.buffer].at(sizes(column * self.depth), tile.vector)
             b_step = f.constant(tile.width)
         else:
-            b, b_step = self._start(self.b, sizes, -1, self.column), sizes(self.b.layout.strides[-2])
+            row_stride, column_stride = self.b.layout.strides
+            b, b_step = self._start(self.b, sizes, self.column * column_stride), sizes(row_stride)
+        if self.tabled:
+            a = self._start(self.a, sizes, 0)
+            a_row = self._table(self.a.layout.rows, sizes(self.row), rows, self.block)
+        else:
+            a = self._start(self.a, sizes, self.row * self.a.layout.strides[0])
+            a_row, a_step = map(sizes, self.a.layout.strides)
         # An empty sum still has to store its zeros.
         with f.loop(0, sizes(max_size(self.depth, 1)), _DEPTH_BLOCK) as k:
             count = depth if k.constant == 0 else (depth - k).apply("min", _DEPTH_BLOCK)
-            a_block, b_block = a.at(k * a_step, tile.vector), b.at(k * b_step, tile.vector)
+            if self.tabled:
+                a_step = (
+                    self.depth_table
+                    if self.depth_table is not None
+                    else self._table(self.a.layout.columns, k, count, _DEPTH_BLOCK)
+                )
+            b_block = b.at(k * b_step, tile.vector)
             if self.packs:
-                *_, row_stride, column_stride = self.b.layout.strides
                 layout = "rows" if column_stride == 1 else "columns" if row_stride == 1 else "neither"
                 panel = f.stack_array(tile.vector, _DEPTH_BLOCK * tile.width)
                 f.call(
@@ -191,14 +223,19 @@ class _Matmul:
                     sizes(column_stride),
                 )
                 b_block = panel
-            strides = (a_row, a_step, f.constant(tile.width) if self.packs else b_step, c_row)
+            strides = (f.constant(tile.width) if self.packs else b_step, c_row)
             ahead, pace = b_block.at(count * tile.width, tile.vector), self._pace(rows)
             for height, first, many in self._row_groups(rows):
                 routine = multiply_panel(
-                    module, tile._replace(rows=height), prefetches=bool(self.spec.packed)
+                    module, tile._replace(rows=height), bool(self.spec.packed), self.tabled
                 )
-                pointers = (a_block.at(first * a_row, tile.vector), b_block, c.at(first * c_row, tile.vector))
-                f.call(routine, *pointers, many, count, columns, *strides, k, ahead, pace)
+                a_block, a_rows = (
+                    (a, a_row.at(first))
+                    if self.tabled
+                    else (a.at(first * a_row + k * a_step, tile.vector), a_row)
+                )
+                pointers = (a_block, b_block, c.at(first * c_row, tile.vector))
+                f.call(routine, *pointers, many, count, columns, a_rows, a_step, *strides, k, ahead, pace)
 
     def _pace(self, rows: Reg) -> Reg:
         """Bytes to prefetch per step, so that the next panel arrives as the last row tile ends."""

@@ -6,6 +6,7 @@ from primir.kernels.loop_ir import BYTE, I64, POINTER, Module, Reg, Type
 from primir.kernels.maths import fma
 
 CACHE_LINE = 64
+TABLE_SLACK = 8
 
 
 class Tile(NamedTuple):
@@ -22,15 +23,19 @@ class Tile(NamedTuple):
         return self.vectors * self.vector.lanes
 
 
-def multiply_panel(module: Module, tile: Tile, prefetches: bool) -> str:
+def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -> str:
     """`c = a @ b`, or `c += a @ b`, for any number of rows and one tile's width of columns.
 
     While it computes, it can pull the next panel into cache, from `ahead` on, `pace` bytes per step.
+    If `tabled`, the two strides of `a` are instead tables with the offset of each row and of each column.
     """
-    name = f"panel_f{tile.vector.bits}_{tile.rows}x{tile.width}{'m' * tile.masked}{'p' * prefetches}"
+    flags = "m" * tile.masked + "p" * prefetches + "t" * tabled
+    name = f"panel_f{tile.vector.bits}_{tile.rows}x{tile.width}{flags}"
     if name in module.functions:
         return name
-    f = module.define(name, [POINTER] * 3 + [I64] * 8 + [POINTER, I64])
+    f = module.define(
+        name, [POINTER] * 3 + [I64] * 3 + [POINTER if tabled else I64] * 2 + [I64] * 3 + [POINTER, I64]
+    )
     a, b, c, rows, depth, columns, a_row, a_step, b_step, c_row, accumulate, ahead, pace = f.parameters
     vector, lanes = tile.vector, tile.vector.lanes
     masks = [f.lanes_below(columns - v * lanes, lanes) if tile.masked else None for v in range(tile.vectors)]
@@ -38,17 +43,18 @@ def multiply_panel(module: Module, tile: Tile, prefetches: bool) -> str:
     with f.loop(0, rows, tile.rows) as first:
         # Rows past the end repeat the last one, so that one body serves every count.
         numbers = [(first + r).apply("min", rows - 1) if r else first for r in range(tile.rows)]
-        a_rows = [a.at(number * a_row, vector) for number in numbers]
+        a_rows = [a.at(a_row.at(number).load() if tabled else number * a_row, vector) for number in numbers]
         sums = [[f.cell(0, vector) for _ in masks] for _ in numbers]
         offset, b_row = f.cell(0), f.cell(b)
-        with f.loop(0, depth):
-            along, across = offset.get(), b_row.get()
+        with f.loop(0, depth) as k:
+            along, across = a_step.at(k).load() if tabled else offset.get(), b_row.get()
             right = [across.at(v * lanes, vector).load(vector, mask) for v, mask in enumerate(masks)]
             for a_pointer, row in zip(a_rows, sums):
                 left = a_pointer.at(along, vector).load(vector.scalar)
                 for total, x in zip(row, right):
                     total.set(fma(x, left, total.get()))
-            offset.set(along + a_step)
+            if not tabled:
+                offset.set(along + a_step)
             b_row.set(across.at(b_step, vector))
             if prefetches:
                 f.effect("prefetch", None, upcoming.get())
@@ -95,6 +101,31 @@ def pack_panel(module: Module, tile: Tile, layout: str) -> str:
             at = column if layout == "rows" else (f.lane_numbers(I64.vector(lanes)) + column) * column_stride
             x = start.at(at, vector).load(vector, f.lanes_below(columns - column, lanes))
             panel.at(row * tile.width + column, vector).store(x)
+    return name
+
+
+def tabulate(module: Module, rank: int) -> str:
+    """Writes the offsets of `count` elements, from the `first` on, of axes given by their sizes and strides.
+
+    It may write up to `TABLE_SLACK` entries more.
+    """
+    name = f"tabulate_{rank}"
+    if name in module.functions:
+        return name
+    f = module.define(name, [POINTER] + [I64] * (2 + 2 * rank))
+    table, first, count, *axes = f.parameters
+    done, lanes = f.cell(0), f.lane_numbers(I64.vector(TABLE_SLACK))
+    with f.loop_while(lambda: done.get() < count):
+        rest, indices = first + done.get(), []
+        for size in axes[rank - 1 : 0 : -1]:
+            indices.insert(0, rest - rest / size * size)
+            rest = rest / size
+        indices.insert(0, rest)
+        start = sum(index * stride for index, stride in zip(indices, axes[rank:]))
+        run = (axes[rank - 1] - indices[-1]).apply("min", count - done.get())
+        with f.loop(0, run, TABLE_SLACK) as step:
+            table.at(done.get() + step).store(start + step * axes[-1] + lanes * axes[-1])
+        done.set(done.get() + run)
     return name
 
 

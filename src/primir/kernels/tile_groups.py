@@ -6,7 +6,7 @@ A thread can run a whole group on a few rows at a time, so that what lies betwee
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,27 +72,27 @@ def find_dimensions(graph: Graph, target: Target, allow_sums: bool) -> list[Dime
     dimensions: dict[Hashable, Dimension] = defaultdict(Dimension)
     for op, member in candidates:
         dimensions[find((op.result, member.axis))].members.setdefault(op, member)
+    # Along the rows of an image, each window would end a group.
+    slid = {op.result.shape[op.attrs["axis"]] for op in graph.ops if op.name == "windows"}
+    uses = graph.uses()
     for dimension in dimensions.values():
-        for op in [op for op in dimension.members if _is_epilogue_outside(op, dimension)]:
+        for op in [op for op in dimension.members if _fuses_outside(op, dimension, uses[op.result])]:
             del dimension.members[op]
         sizes = {
             size for member in dimension.members.values() for read in member.reads for size in read.sizes
         }
         smallest = min(sizes, key=lambda size: (estimate(size), str(size)), default=0)
-        if all(exact_quotient(size, smallest) is not None for size in sizes):
+        if smallest not in slid and all(exact_quotient(size, smallest) is not None for size in sizes):
             dimension.extent = smallest
     return sorted((d for d in dimensions.values() if d.extent != 0), key=lambda d: -_bytes_covered(d))
 
 
-def _is_epilogue_outside(op: Op, dimension: Dimension) -> bool:
-    """A bias after a matmul that is too large for the group costs nothing where it is."""
+def _fuses_outside(op: Op, dimension: Dimension, users: Sequence[Op]) -> bool:
+    """A bias after a matmul that is not in the group, or a piece of such a concat, costs nothing where it is."""
     cut = [read.value for read in dimension.members[op].reads if read.axis is not None]
-    return (
-        op.has("elementwise")
-        and len(cut) == 1
-        and bool(cut[0].made_by("matmul"))
-        and cut[0].op not in dimension.members
-    )
+    before = [cut[0].made_by("matmul")] if len(cut) == 1 else []
+    after = [user for user in users if user.name == "concat" and len(users) == 1]
+    return op.has("elementwise") and any(host and host not in dimension.members for host in before + after)
 
 
 def _bytes_covered(dimension: Dimension) -> int:
@@ -109,7 +109,8 @@ def _roles(op: Op, target: Target, allow_sums: bool) -> Iterator[Member]:
     if axis is not None and (axes := operand_axes(op, axis)):
         reads = tuple(map(read_of, op.operands, axes))
         shared = (read.value for read in reads if read.axis is None)
-        if op.name != "matmul" or all(estimate(value.type.nbytes) <= limit for value in shared):
+        fits = op.name != "matmul" or all(estimate(value.type.nbytes) <= limit for value in shared)
+        if fits and not _cuts_windows(reads):
             yield Member(axis, axes, reads)
     is_partial = (
         bool(view_of(op.operands[0]).source.made_by("tile")) and op.name == "sum" and op.attrs["axis"] == (0,)
@@ -120,7 +121,14 @@ def _roles(op: Op, target: Target, allow_sums: bool) -> Iterator[Member]:
         and (axes := summed_axes(op))
         and estimate(op.result.type.nbytes) <= limit * (4 if op.name == "scatter" else 1)
     ):
-        yield Member(None, axes, tuple(map(read_of, op.operands, axes)))
+        reads = tuple(map(read_of, op.operands, axes))
+        if not _cuts_windows(reads):
+            yield Member(None, axes, reads)
+
+
+def _cuts_windows(reads: Sequence[Read]) -> bool:
+    """Windows overlap, so a group could only cut them once they had been copied out."""
+    return any(op.name == "windows" for read in reads for op in view_of(read.value).ops)
 
 
 def schedule(graph: Graph, dimension: Dimension) -> list[tuple[list[Op], list[Op]]]:

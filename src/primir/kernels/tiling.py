@@ -116,6 +116,8 @@ class _Group:
         if not (self.sums or (self.matmuls and self.anchors > 1)) or not self.outputs:
             return False
         spills = estimate(self._per_unit(self.scratch) * extent) > self.target.l2_bytes // 2
+        if depth and not all(isinstance(unit, int) for unit in self.units):
+            return False
         if depth and not (
             spills and (self.step() == 1 or estimate(extent) >= _MIN_INNER_TILES * estimate(self.step()))
         ):

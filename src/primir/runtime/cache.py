@@ -7,7 +7,6 @@ import hashlib
 import json
 import os
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+from primir.atomic import replacing
 from primir.backends.cpu.machine import host
 
 MAX_BYTES = 1 << 28
@@ -71,9 +71,8 @@ def write_entry(key: str, entry: Entry) -> None:
     payload = json.dumps(entry[0]).encode() + b"\n" + entry[1]
     with contextlib.suppress(OSError):
         folder = _folder()
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=".part", delete=False) as file:
+        with replacing(folder / (key + _SUFFIX), durable=False) as file:
             file.write(_checksum(key, payload) + payload)
-        os.replace(file.name, folder / (key + _SUFFIX))
         # Listing the folder costs more than a small compile, so only some writes do it.
         if key.startswith("0") or len(payload) > MAX_BYTES >> 8:
             trim(folder)

@@ -6,8 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from primir.backends.cpu.machine import Library, compile_object, host
-from primir.ir import Builder, Graph, OpDef
+from primir.backends.reference import run_reference
+from primir.ir import Attrs, Builder, Graph, OpDef
+from primir.ir.parser import parse_graph
 from primir.kernels.codegen import Generator
 from primir.kernels.external import select_kernels
 from primir.kernels.indices import Sizes, Strided
@@ -34,6 +38,7 @@ class Code:
     constants: list[Constant]
     failures: list[tuple[str, str]]
     host_steps: list[HostStep]
+    preparation: Graph
 
 
 _loaded: WeakValueDictionary[str, Code] = WeakValueDictionary()
@@ -51,27 +56,46 @@ def compile_variant(graph: Graph, assumptions: Assumptions, guards: Sequence[Rel
     if (entry := read_entry(key)) is None:
         module, tables = build_module(graph, assumptions, guards, host().target)
         entry, steps = (
-            ([list(tables.constants), tables.failures], compile_object(module, EXPORTED)),
+            (
+                [list(tables.constants), tables.failures, str(tables.preparation)],
+                compile_object(module, EXPORTED),
+            ),
             tables.host_steps,
         )
         if not steps:
             write_entry(key, entry)
-    (constants, failures), object_code = entry
+    (constants, failures, preparation), object_code = entry
     constants = [Constant(name, view and Strided(*view), width) for name, view, width in constants]
-    code = Code(Library(object_code, EXPORTED, support().symbols), constants, failures, steps)
+    code = Code(
+        Library(object_code, EXPORTED, support().symbols), constants, failures, steps, _parse_own(preparation)
+    )
     return code if steps else _loaded.setdefault(key, code)
 
 
 def lower_variant(graph: Graph, sizes: Mapping[str, int], backend: str = "cpu") -> Graph:
     """The kernels for calls like one with these `sizes`, with a check of what they take for granted."""
     assumptions = Assumptions(graph, sizes)
-    lowered = to_kernels(graph, assumptions, host().target, backend)
+    lowered, preparation = to_kernels(graph, assumptions, host().target, backend)
+    arrays = with_prepared(graph.weights, preparation)
     with Builder() as builder:
         for relation in assumptions.guards:
             builder.require(
                 relation.substitute(assumptions.values), "the program was lowered for other sizes"
             )
-    return replace(lowered, ops=[*builder.ops, *lowered.ops])
+    return replace(
+        lowered, ops=[*builder.ops, *lowered.ops], weights={name: arrays[name] for name in lowered.weights}
+    )
+
+
+def with_prepared(weights: Mapping[str, np.ndarray], preparation: Graph) -> dict[str, np.ndarray]:
+    prepared = run_reference(replace(preparation, weights=dict(weights)), [], {})
+    return {**weights, **dict(zip(preparation.output_names, prepared))}
+
+
+def _parse_own(text: str) -> Graph:
+    return parse_graph(
+        text, lambda op, given, rank: Attrs({name: spec.default for name, spec in op.attrs.items()}, **given)
+    )
 
 
 def _is_built_in(op: OpDef) -> bool:
@@ -96,8 +120,8 @@ def build_module(
     make_driver: Callable[..., Driver] = Driver,
 ) -> tuple[Module, Tables]:
     """`check(dims)` tests a call's sizes and writes those of the outputs. `run` computes them."""
-    module, tables = Module(), Tables()
-    lowered = with_overflow_checks(to_kernels(graph, assumptions, target), graph)
+    lowered, preparation = to_kernels(graph, assumptions, target)
+    module, tables, lowered = Module(), Tables(preparation), with_overflow_checks(lowered, graph)
     late = depends_on_data(graph)
 
     check = module.define("check", [POINTER], I64, quick=True)

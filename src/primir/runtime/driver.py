@@ -44,6 +44,7 @@ class Constant(NamedTuple):
 class Tables:
     """What the generated code refers to by number."""
 
+    preparation: Graph
     constants: dict[Constant, int] = field(default_factory=dict)
     failures: list[tuple[str, str]] = field(default_factory=list)
     host_steps: list[HostStep] = field(default_factory=list)

@@ -13,7 +13,7 @@ from primir.ir import Graph
 from primir.ir.collector import collector_paused
 from primir.kernels.frame import OUT_OF_MEMORY, PYTHON_ERROR
 from primir.kernels.matmul import pack_weight
-from primir.runtime.compiler import Code, compile_variant, depends_on_data
+from primir.runtime.compiler import Code, compile_variant, depends_on_data, with_prepared
 from primir.runtime.driver import Constant
 from primir.runtime.entry import entry_table
 from primir.runtime.host_steps import announce_fallbacks, take_error
@@ -58,7 +58,8 @@ class NativeRunner(Runner):
 
     def _bind(self, code: Code) -> Variant:
         graph = self.graph
-        buffers = [_constant_buffer(constant, graph.weights) for constant in code.constants]
+        weights = with_prepared(graph.weights, code.preparation)
+        buffers = [_constant_buffer(constant, weights) for constant in code.constants]
         constants = np.array([buffer.ctypes.data for buffer in buffers], np.int64)
         outputs = [
             (value.dtype, value.type.ndim, late) for value, late in zip(graph.outputs, depends_on_data(graph))

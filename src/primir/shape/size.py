@@ -12,12 +12,15 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
+from primir.errors import UnsupportedError
 from primir.shape.interning import Interner
 
 AtomKind: TypeAlias = Literal["symbol", "floordiv", "ramp", "broadcast"]
 
 _PROOF_DEPTH = 6
 _TYPICAL_SYMBOL = 1024
+# A short file can double an expression at each step.
+_MAX_TERMS, _MAX_DEGREE, _MAX_TEXT, _MAX_EXTRA_STEPS = 1 << 15, 256, 1 << 18, 256
 _memoised = lru_cache(maxsize=1 << 14)
 _atoms: Interner[Atom] = Interner()
 _exprs: Interner[Expr] = Interner()
@@ -202,7 +205,13 @@ def _intern(terms: tuple[tuple[Monomial, int], ...]) -> Expr:
     return _exprs.get(terms) or _exprs.add(terms, Expr(terms))
 
 
+def _limit(amount: int, limit: int) -> None:
+    if amount > limit:
+        raise UnsupportedError("a symbolic size is too complicated; fix the inputs' shapes")
+
+
 def _atom(kind: AtomKind, args: Shape, text: str) -> Expr:
+    _limit(len(text), _MAX_TEXT)
     key = (text, args)
     return (_atoms.get(key) or _atoms.add(key, Atom(kind, args, text))).size
 
@@ -226,6 +235,8 @@ def _add(a: Size, b: Size) -> Size:
 
 @_memoised
 def _multiply(a: Size, b: Size) -> Size:
+    _limit(len(_terms(a)) * len(_terms(b)), _MAX_TERMS)
+    _limit(sum(len(monomial) for monomial, _ in _terms(a)[:1] + _terms(b)[:1]), _MAX_DEGREE)
     return _polynomial(
         (tuple(sorted(m + n, key=lambda atom: atom.text)), c * d) for m, c in _terms(a) for n, d in _terms(b)
     )
@@ -245,7 +256,9 @@ def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
     """`q` and `r` with `a == q * b + r`, where no term of `r` is a multiple of `b`'s leading term."""
     leading, scale = _terms(b)[0]
     quotient: Size = 0
+    steps = itertools.count(-len(_terms(a)))
     while True:
+        _limit(next(steps), _MAX_EXTRA_STEPS)
         for monomial, coefficient in _terms(a):
             rest = _without(monomial, leading)
             if rest is not None and coefficient % scale == 0:
@@ -284,9 +297,15 @@ def _reduced_floordiv(a: Size, b: Size) -> Size:
             quotient, rest = _long_division(a, factor)
             if rest == 0 or (is_nonnegative(rest) and is_nonnegative(factor - 1 - rest)):
                 return quotient // (b // factor)
-    inner = a.atom if isinstance(a, Expr) else None
-    if inner and inner.kind == "floordiv" and is_nonnegative(b):
-        return inner.args[0] // (inner.args[1] * b)
+    shift = dict(_terms(a)).get((), 0)
+    inner = body.atom if isinstance(body := a - shift, Expr) else None
+    if (
+        inner
+        and inner.kind == "floordiv"
+        and is_nonnegative(b)
+        and (not shift or isinstance(inner.args[1], int))
+    ):
+        return (inner.args[0] + shift * inner.args[1]) // (inner.args[1] * b)
     a_text, b_text = (str(s) if isinstance(s, int) or s.atom else f"({s})" for s in (a, b))
     return _atom("floordiv", (a, b), f"({a_text} // {b_text})")
 
@@ -338,7 +357,9 @@ def _prove_nonnegative(size: Size, depth: int) -> bool:
         return _prove_nonnegative(bound, depth - 1)
 
     # Eliminate one atom by its bounds. Trying a single one keeps the search small.
-    for atom in sorted(size.atoms, key=lambda atom: -len(atom.text)):
+    # A counter that stands alone goes first, since its extent may cancel other terms.
+    nested = frozenset().union(*(atom.symbols for atom in size.atoms if atom.kind != "symbol"))
+    for atom in sorted(size.atoms, key=lambda a: (a.kind != "symbol" or a.text in nested, -len(a.text))):
         if not atom.args or atom.kind == "broadcast":
             continue
         slope, rest = split_linear(size, atom)

@@ -18,14 +18,17 @@ def is_composite(op: OpDef) -> bool:
     return "decomposition" in op.rules
 
 
-def expand(op: Op, operands: Sequence[Value] | None = None, tag: bool = False) -> Graph:
-    """The decomposition of `op`, with its provenance. With `tag`, the ops get it as their `comp_op_name`."""
+def expand(op: Op, operands: Sequence[Value] | None = None) -> Graph:
+    """The decomposition of `op`, with its provenance."""
     types = tuple(value.type for value in (op.operands if operands is None else operands))
-    return with_provenance(expansion(op.definition, types, op.attrs), op.tags, op.name, tag)
+    return with_provenance(expansion(op.definition, types, op.attrs), op.tags, op.name)
 
 
 def with_provenance(graph: Graph, outer: Tags, name: str, tag: bool = False) -> Graph:
-    """A rule's graph as it stands in for the op `name`, whose tags are `outer`."""
+    """A rule's graph as it stands in for the op `name`, whose tags are `outer`.
+
+    With `tag`, its ops get that name as their `comp_op_name`.
+    """
     base = outer._replace(origin=outer.origin.through(name), comp_op_name=name if tag else outer.comp_op_name)
     return retagged(graph, lambda inner: _nested(base, inner))
 
@@ -60,7 +63,7 @@ class Decompose(Rebuild):
     def visit(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if not (is_composite(op.definition) and self.selected(op.definition)):
             return super().visit(op, operands)
-        graph = expand(op, operands, tag=self.tag and not self.depth)
+        graph = with_provenance(self.expansion(op, operands), op.tags, op.name, self.tag and not self.depth)
         if len(graph.outputs) != len(op.results):
             raise ArgumentTypeError(
                 f"{_rule_of(op)} gives {len(graph.outputs)} results, not {len(op.results)}"
@@ -75,6 +78,9 @@ class Decompose(Rebuild):
                 new if new.type is old.type else checked_as(Tensor(new), old.type, _rule_of(op)).value
                 for new, old in zip(results, op.results)
             ]
+
+    def expansion(self, op: Op, operands: list[Value]) -> Graph:
+        return expansion(op.definition, tuple(value.type for value in operands), op.attrs)
 
 
 def _rule_of(op: Op) -> str:

@@ -176,13 +176,20 @@ def _(ct: Tensor, x: Tensor, *, axis: int, size: int, step: int, dilation: int) 
         # Windows that tile the axis only need joining.
         joined = reshape(ct, x.type.with_size(axis, ct.sizes[axis] * size).shape)
         return pad_axis(joined, axis, 0, x.sizes[axis] - joined.sizes[axis])
-    if size > _MAX_UNROLLED_WINDOW:
+    if size > _MAX_UNROLLED_WINDOW or dilation > 1:
         index = expand_dims(iota(ct.sizes[axis]) * step, 1) + iota(size) * dilation
         index = broadcast_to(index, ct.sizes[: axis + 2])
         return operators["scatter"](filled(x.type, 0), ct, [index], "add", axis)
-    columns = (squeeze(slice_axis(ct, axis + 1, j, 1, 1), axis + 1) for j in range(size))
-    shifted = (unslice(column, axis, j * dilation, step, x.sizes[axis]) for j, column in enumerate(columns))
-    return reduce(Tensor.__add__, shifted)
+    # Each run of `step` elements lies in the same few windows, and adds up its piece of each.
+    overlap = -(-size // step)
+    runs = ct.sizes[axis] + overlap
+    padded = pad_axis(pad_axis(ct, axis + 1, 0, overlap * step - size), axis, overlap - 1, overlap)
+    pieces = (
+        slice_axis(slice_axis(padded, axis, overlap - 1 - j, 1, runs), axis + 1, j * step, 1, step)
+        for j in range(overlap)
+    )
+    joined = reshape(reduce(Tensor.__add__, pieces), x.type.with_size(axis, runs * step).shape)
+    return slice_axis(joined, axis, 0, 1, x.sizes[axis])
 
 
 @concat.builder

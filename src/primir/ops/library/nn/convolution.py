@@ -1,13 +1,25 @@
-"""Convolutions, as matrix products with a view of the input's windows."""
+"""Convolutions, as matrix products with a view of the input's windows.
 
-from collections.abc import Callable
+A product has a row for each pixel, so its result lies in memory with the channels last.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from primir.errors import ArgumentError, ShapeError
 from primir.ops.core.reduction import sum
 from primir.ops.core.sources import require_size
-from primir.ops.core.views import expand_dims, moveaxis, numel, permute_dims, reshape
+from primir.ops.core.views import (
+    expand_dims,
+    flip,
+    moveaxis,
+    numel,
+    permute_dims,
+    reshape,
+    slice_axis,
+    swapaxes,
+)
 from primir.ops.library.nn.arguments import (
     check_choice,
     check_spatial_rank,
@@ -18,8 +30,113 @@ from primir.ops.library.nn.arguments import (
 from primir.ops.library.nn.sliding import Window, fold, unfold
 from primir.ops.operator import Operator, declare
 from primir.ops.tensor import Tensor, as_tensor
+from primir.shape import Shape
 
 ops = declare(__file__, "nn")
+correlate = ops.correlate
+
+
+def _split_groups(x: Tensor, axis: int, groups: int) -> Tensor:
+    return reshape(x, (*x.sizes[:axis], groups, x.sizes[axis] // groups, *x.sizes[axis + 1 :]))
+
+
+def _patches(x: Tensor, slides: Sequence[Window], groups: int) -> Tensor:
+    """(batch, groups, channels in a group, *kernel, *positions)."""
+    patches = _split_groups(unfold(x, slides), 1, groups)
+    return permute_dims(patches, (0, 1, 2, *range(4, patches.ndim, 2), *range(3, patches.ndim, 2)))
+
+
+def _by_pixel(x: Tensor, rank: int) -> Tensor:
+    """(batch, groups, channels, *kernel, *positions) as a matrix for each group, with a row for each pixel."""
+    batch, groups, *inner = x.sizes[:-rank]
+    x = permute_dims(x, (1, 0, *range(x.ndim - rank, x.ndim), *range(3, x.ndim - rank), 2))
+    return _matrices(x, groups, batch * numel(x.sizes[2 : 2 + rank]), numel(inner))
+
+
+def _matrices(x: Tensor, groups: Any, rows: Any, columns: Any) -> Tensor:
+    return reshape(x, (rows, columns) if groups == 1 else (groups, rows, columns))
+
+
+def _from_pixels(y: Tensor, groups: int, pixels: Shape, kernel: Shape, channels: Any) -> Tensor:
+    """The inverse of `_by_pixel`, but as (batch, groups * channels, *positions, *kernel)."""
+    y = moveaxis(reshape(y, (groups, *pixels, *kernel, channels)), 0, -2)
+    return moveaxis(reshape(y, (*pixels, *kernel, groups * channels)), -1, 1)
+
+
+def _filters(weight: Tensor, groups: int) -> Tensor:
+    """A matrix for each group, whose rows match the columns of `_by_pixel`."""
+    weight = _split_groups(weight, 0, groups)
+    _, outputs, *inner = weight.sizes
+    return _matrices(permute_dims(weight, (0, *range(3, weight.ndim), 2, 1)), groups, numel(inner), outputs)
+
+
+def _is_depthwise(weight: Tensor, groups: int) -> bool:
+    """Then a matrix product has too few columns to pay."""
+    return groups > 1 and weight.sizes[1] == 1
+
+
+@correlate.decomposition
+def _(x: Tensor, weight: Tensor, *, windows: Any, groups: int) -> Tensor:
+    rank, patches = len(windows), _patches(x, [Window(*window) for window in windows], groups)
+    batch, outputs, space = x.sizes[0], weight.sizes[0] // groups, patches.sizes[-rank:]
+    if _is_depthwise(weight, groups):
+        taps = reshape(weight, (groups, outputs, *weight.sizes[2:], *[1] * rank))
+        return reshape(sum(patches * taps, range(3, 3 + rank), x.dtype), (batch, weight.sizes[0], *space))
+    return _from_pixels(
+        _by_pixel(patches, rank) @ _filters(weight, groups), groups, (batch, *space), (), outputs
+    )
+
+
+def correlate_stacked(x: Tensor, weight: Tensor, slides: Sequence[Window], count: int) -> Tensor:
+    """`count` correlations at once. Their images, filters and results are joined along the first axis."""
+    rank, patches = len(slides), _patches(x, slides, 1)
+    patches = swapaxes(reshape(patches, (count, x.sizes[0] // count, *patches.sizes[2:])), 0, 1)
+    product = _by_pixel(patches, rank) @ _filters(weight, count)
+    return _from_pixels(product, 1, (x.sizes[0], *patches.sizes[-rank:]), (), weight.sizes[0] // count)
+
+
+@correlate.transpose
+def _(ct: Tensor, x: Tensor, weight: Tensor, *, windows: Any, groups: int) -> tuple[Tensor, Tensor]:
+    rank, slides = len(windows), [Window(*window) for window in windows]
+    patches, grouped = _patches(x, slides, groups), _split_groups(ct, 1, groups)
+    if _is_depthwise(weight, groups):
+        d_weight = sum(patches * expand_dims(grouped, range(3, 3 + rank)), (0, *range(-rank, 0)), x.dtype)
+    else:
+        outputs, channels, *kernel = weight.sizes
+        product = _by_pixel(patches, rank).mT @ _by_pixel(grouped, rank)
+        d_weight = moveaxis(
+            reshape(product, (groups, *kernel, channels, outputs // groups)), (-1, -2), (1, 2)
+        )
+    return _spread(ct, weight, slides, groups, x.sizes[2:]), reshape(d_weight, weight.sizes)
+
+
+def _spread(y: Tensor, weight: Tensor, slides: Sequence[Window], groups: int, lengths: Shape) -> Tensor:
+    """The transpose of `correlate` in its input, whose spatial sizes are `lengths`."""
+    rank, (batch, _, *space), (_, channels, *kernel) = len(slides), y.sizes, weight.sizes
+    if all(window.step == 1 for window in slides):
+        return _spread_by_flipping(y, weight, slides, groups, lengths)
+    grouped = _split_groups(y, 1, groups)
+    if _is_depthwise(weight, groups):
+        terms = expand_dims(grouped, range(-rank, 0)) * reshape(weight, (groups, -1, *[1] * rank, *kernel))
+        patches = sum(terms, 2, y.dtype)
+    else:
+        product = _by_pixel(grouped, rank) @ _filters(weight, groups).mT
+        patches = _from_pixels(product, groups, (batch, *space), tuple(kernel), channels)
+    return fold(moveaxis(patches, range(-rank, 0), range(3, patches.ndim, 2)), slides, lengths)
+
+
+def _spread_by_flipping(
+    y: Tensor, weight: Tensor, slides: Sequence[Window], groups: int, lengths: Shape
+) -> Tensor:
+    flipped = swapaxes(_split_groups(flip(weight, range(2, weight.ndim)), 0, groups), 1, 2)
+    flipped = reshape(flipped, (groups * weight.sizes[1], *flipped.sizes[2:]))
+    full = [
+        w._replace(before=max(w.span - 1 - w.before, 0), after=max(w.span - 1 - w.after, 0)) for w in slides
+    ]
+    x = correlate(y, flipped, full, groups)
+    for axis, (window, length) in enumerate(zip(slides, lengths), 2):
+        x = slice_axis(x, axis, max(window.before + 1 - window.span, 0), 1, length)
+    return x
 
 
 def _slides(rank: int, weight: Tensor, stride: Any, dilation: Any) -> list[Window]:
@@ -41,31 +158,19 @@ def _padded(window: Window, padding: Any) -> Window:
     return window._replace(before=before, after=after)
 
 
-def _grouped(x: Tensor, rank: int, groups: int) -> Tensor:
-    """`x` as (batch, groups, channels in a group, *space)."""
+def _batched(x: Tensor, rank: int, groups: int) -> Tensor:
     check_spatial_rank(x, rank)
     batch, (channels, *space) = x.sizes[: -rank - 1], x.sizes[-rank - 1 :]
-    return reshape(x, (numel(batch), groups, per_group(channels, groups, "input channels"), *space))
+    return reshape(x, (numel(batch), groups * per_group(channels, groups, "input channels"), *space))
 
 
-def _ungrouped(y: Tensor, x: Tensor, bias: Tensor | None) -> Tensor:
-    _, groups, channels, *space = y.sizes
-    y = reshape(y, (*x.sizes[: -len(space) - 1], groups * channels, *space))
+def _finished(y: Tensor, x: Tensor, bias: Tensor | None) -> Tensor:
+    _, channels, *space = y.sizes
+    y = reshape(y, (*x.sizes[: -len(space) - 1], channels, *space))
     if bias is None:
         return y
-    require_shape("bias", bias.sizes, (groups * channels,))
+    require_shape("bias", bias.sizes, (channels,))
     return y + expand_dims(bias, range(1, len(space) + 1))
-
-
-def _mix_channels(matrices: Tensor, x: Tensor, rank: int) -> Tensor:
-    """Each group's matrix times `x`, a (batch, groups, *inner, *space), as (batch, groups, rows, *space).
-
-    The batch joins the columns, so that the matrices' gradient is one product too.
-    """
-    batch, space = x.sizes[0], x.sizes[-rank:]
-    groups, rows, inner = matrices.sizes
-    columns = reshape(moveaxis(x, 0, -rank - 1), (groups, inner, batch * numel(space)))
-    return moveaxis(reshape(matrices @ columns, (groups, rows, batch, *space)), 2, 0)
 
 
 def _convolve(
@@ -80,18 +185,11 @@ def _convolve(
     groups: int,
 ) -> Tensor:
     slides = list(map(_padded, _slides(rank, weight, stride, dilation), per_axis("padding", padding, rank)))
-    grouped = _grouped(x, rank, groups)
-    outputs, (channels, *kernel) = per_group(weight.sizes[0], groups, "output channels"), weight.sizes[1:]
-    require_size(channels, "==", grouped.sizes[2], "the weight must have a slice for each channel in a group")
-    patches = unfold(grouped, slides)
-    patches = permute_dims(patches, (0, 1, 2, *range(4, patches.ndim, 2), *range(3, patches.ndim, 2)))
-    if groups > 1 and channels == 1:
-        # Depthwise: too few rows for a matrix product to pay.
-        taps = reshape(weight, (groups, outputs, *kernel, *[1] * rank))
-        y = sum(patches * taps, range(3, 3 + rank), x.dtype)
-    else:
-        y = _mix_channels(reshape(weight, (groups, outputs, channels * numel(kernel))), patches, rank)
-    return _ungrouped(y, x, bias)
+    images = _batched(x, rank, groups)
+    outputs, channels = per_group(weight.sizes[0], groups, "output channels"), images.sizes[1] // groups
+    require_size(weight.sizes[1], "==", channels, "the weight must have a slice for each channel in a group")
+    weight = reshape(weight, (groups * outputs, channels, *weight.sizes[2:]))
+    return _finished(correlate(images, weight, slides, groups), x, bias)
 
 
 def _convolve_transposed(
@@ -115,12 +213,13 @@ def _convolve_transposed(
         if extra >= max(window.step, window.dilation):
             raise ArgumentError("output_padding must be smaller than the stride or the dilation")
         slides.append(window._replace(before=cut, after=cut - extra))
-    grouped = _grouped(x, rank, groups)
-    (batch, _, channels, *space), (inputs, outputs, *kernel) = grouped.sizes, weight.sizes
-    require_size(inputs, "==", groups * channels, "the weight must have a slice for each input channel")
-    matrices = reshape(weight, (groups, channels, outputs * numel(kernel))).mT
-    patches = reshape(_mix_channels(matrices, grouped, rank), (batch, groups, outputs, *kernel, *space))
-    return _ungrouped(fold(moveaxis(patches, range(3, 3 + rank), range(4, patches.ndim, 2)), slides), x, bias)
+    images = _batched(x, rank, groups)
+    _, channels, *space = images.sizes
+    require_size(weight.sizes[0], "==", channels, "the weight must have a slice for each input channel")
+    lengths = tuple(map(Window.length, slides, space))
+    return _finished(
+        _spread(images, reshape(weight, (channels, *weight.sizes[1:])), slides, groups, lengths), x, bias
+    )
 
 
 def _define(op: Operator, decomposition: Callable[..., Tensor]) -> None:

@@ -40,3 +40,17 @@ conv_transpose3d:
   <<: *transposed
   doc: "`conv_transpose2d` over three spatial axes."
   samples: [{input: "n, 2, 2, 2, 3", weight: "2, 3, 1, 2, 2"}]
+
+correlate:
+  doc: >-
+    The core of every convolution: one batch axis and no bias. `windows` has (size, step, dilation, padding
+    before, padding after) for each spatial axis.
+  namespace: internal
+  operands: [x, weight]
+  attrs: {windows: any, groups: int}
+  dtypes: numeric
+  traits: [widens]
+  samples:
+    - {x: "n, 4, m + 3", weight: "6, 2, 3", windows: [[3, 1, 1, 3, 0]], groups: 2}
+    - {x: "n, 3, 5, 6", weight: "3, 1, 3, 2", windows: [[3, 2, 1, 1, 1], [2, 2, 2, 0, 0]], groups: 3}
+    - {x: "n, 5, 7", weight: "2, 5, 3", windows: [[3, 2, 1, 1, 1]], groups: 1}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from primir.ops.core.sources import require_size
-from primir.ops.core.views import pad_axis, slice_axis, windows
+from primir.ops.core.views import expand_dims, pad_axis, slice_axis, windows
 from primir.ops.tensor import Tensor, Zero
 from primir.shape import Size
 
@@ -22,6 +22,13 @@ class Window(NamedTuple):
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
+    def length(self, count: Size) -> Size:
+        """The size of the shortest axis with `count` windows. `after` may be negative."""
+        length = (count - 1) * self.step + self.span - self.before - self.after
+        for size in (count, length):
+            require_size(1, "<=", size, "the input and the output must not be empty")
+        return length
+
     def overhanging(self) -> "Window":
         """With room for a last, partial window, as long as that starts before the input ends."""
         return self._replace(after=min(self.after + self.step, self.span) - 1)
@@ -34,21 +41,22 @@ def unfold(x: Tensor, slides: Sequence[Window], fill: float = 0) -> Tensor:
         x = pad_axis(x, axis, window.before, window.after, fill)
         require_size(window.span, "<=", x.sizes[axis], "the kernel must fit in the padded input")
     for axis, window in reversed(list(enumerate(slides, first))):
-        x = windows(x, axis, window.size, window.step, window.dilation)
+        x = expand_dims(x, axis + 1) if window[:2] == (1, 1) else windows(x, axis, *window[:3])
     return x
 
 
-def fold(patches: Tensor, slides: Sequence[Window]) -> Tensor:
-    """The transpose of `unfold`: adds overlapping windows, and drops the padding. `after` may be negative."""
-    for axis, window in enumerate(slides, patches.ndim - 2 * len(slides)):
-        sizes = patches.sizes
-        covered: Size = (sizes[axis] - 1) * window.step + window.span
-        length = covered - window.before - window.after
-        for size in (sizes[axis], length):
-            require_size(1, "<=", size, "the input and the output must not be empty")
-        whole = Zero(patches.type.with_shape((*sizes[:axis], covered, *sizes[axis + 2 :])))
+def fold(patches: Tensor, slides: Sequence[Window], lengths: Sequence[Size] = ()) -> Tensor:
+    """The transpose of `unfold`: adds overlapping windows, and drops the padding.
+
+    The result's spatial sizes are `lengths`, or else the least that have so many windows.
+    """
+    first = patches.ndim - 2 * len(slides)
+    lengths = lengths or [window.length(count) for window, count in zip(slides, patches.sizes[first::2])]
+    for axis, (window, length) in enumerate(zip(slides, lengths), first):
+        sizes, padded = patches.sizes, window.before + length + max(window.after, 0)
+        whole = Zero(patches.type.with_shape((*sizes[:axis], padded, *sizes[axis + 2 :])))
         summed = windows.definition.rules["transpose"](
             patches, whole, axis=axis, size=window.size, step=window.step, dilation=window.dilation
         )
-        patches = slice_axis(pad_axis(summed, axis, 0, max(-window.after, 0)), axis, window.before, 1, length)
+        patches = slice_axis(summed, axis, window.before, 1, length)
     return patches

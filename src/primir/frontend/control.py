@@ -106,7 +106,7 @@ def while_loop(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any
 def scan(
     step: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Folds `step(carry, x) -> (carry, y)` over the leading axis of `xs`. Gives the last carry and the stacked `y`."""
+    """Folds `step(carry, x) -> (carry, y)` over the first axis of `xs`. Gives the last carry and all `y`."""
     (carry, carry_tree), (scanned, _) = tensor_leaves(init), tensor_leaves(xs)
     if not all(x.ndim for x in scanned):
         raise ShapeError(f"{user_line()}: scan cannot run over a scalar")

@@ -13,7 +13,7 @@ OperandAxes = tuple[int | None, ...]
 
 
 def operand_axes(op: Op, axis: int) -> OperandAxes | None:
-    """A slice of the result along `axis` needs only the same slice of these axes. None if there is no such map."""
+    """A slice of the result along `axis` needs only the same slice of these axes, if there are such."""
     if "axes" in op.definition.rules:
         return op.definition.rules["axes"](op, axis)
     return (axis,) * len(op.operands) if op.has("elementwise") and op.has("primitive") else None

@@ -87,7 +87,7 @@ def _result_axis(op: Op, axis: int) -> int | None:
 
 
 def _stored(x: Tensor, axis: int) -> Tensor:
-    """`x` with `axis` last. What is repeated for each pixel, as a depthwise filter is, is laid out so once."""
+    """`x` with `axis` last. What each pixel reads again, such as a depthwise filter, is laid out so once."""
     if not (spread := x.value.made_by("broadcast_to")):
         return moveaxis(x, axis, -1)
     small = Tensor(spread.operands[0])

@@ -158,7 +158,7 @@ class _Fusion:
         )
 
     def _level_for(self, use: _Use, fold: Fold | None) -> str | None:
-        """The level at which the used value would be computed beside its user. None if it must be in memory."""
+        """The level at which the value would be computed beside its user. None if it must be in memory."""
         if use.in_memory:
             return None
         user = "element" if use.op.has("reduction") else self.levels[use.op]

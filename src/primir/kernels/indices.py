@@ -108,7 +108,8 @@ def _spanned_by(layout: Strided, size: Size, stride: Size) -> Strided | None:
         return Strided((size,), (0,))
     if stride not in inner or size * stride not in inner:
         return None
-    return Strided(*zip(*layout.part(slice(inner.index(size * stride), inner.index(stride))).runs()))
+    sizes, strides = zip(*layout.part(slice(inner.index(size * stride), inner.index(stride))).runs())
+    return Strided(sizes, strides)
 
 
 def _broadcast(x: Strided, shape: Shape, **attrs: Any) -> Strided:
@@ -171,8 +172,9 @@ class View(NamedTuple):
         axes = [part for axis in zip(outer[0].shape, outer[0].strides) if (part := _spanned_by(inner, *axis))]
         if len(outer) > 1 or outer[0].offset != 0 or len(axes) < len(outer[0].shape):
             return None
-        shape, strides = (sum((axis[field] for axis in axes[:-2]), ()) for field in (0, 1))
-        return Matrix(Strided(shape, strides, inner.offset), *axes[-2:])
+        *batch, rows, columns = axes
+        shape, strides = sum((axis.shape for axis in batch), ()), sum((axis.strides for axis in batch), ())
+        return Matrix(Strided(shape, strides, inner.offset), rows, columns)
 
     def address(self, flat: Size, layout: Strided | None = None) -> Size:
         return reduce(lambda index, stage: _address(stage, index), reversed(self.stages(layout)), flat)
@@ -252,7 +254,7 @@ class Sizes:
         if isinstance(size, int):
             return self.function.constant(size)
         terms = [self._product([*map(self._atom, monomial), self(scale)]) for monomial, scale in size.terms]
-        # What changes least is summed first, so that it leaves the inner loops. A constant is free in an address.
+        # What changes least is summed first, to leave the inner loops. A constant is free in an address.
         terms.sort(key=lambda term: (term.type.lanes, term.constant is not None, term.depth))
         return reduce(Reg.__add__, terms)
 

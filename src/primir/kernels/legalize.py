@@ -48,7 +48,9 @@ def _(c: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     if isinstance(depth, int) and depth <= _MAX_UNROLLED_DEPTH:
         terms = [(slice_axis(a, -1, k, 1, 1), slice_axis(b, -2, k, 1, 1)) for k in range(depth)]
         add_product = fma if is_float(a.dtype) else lambda x, y, total: x * y + total
-        return reduce(lambda total, term: add_product(*term, total), terms[1:], terms[0][0] * terms[0][1])
+        return reduce(
+            lambda total, term: add_product(term[0], term[1], total), terms[1:], terms[0][0] * terms[0][1]
+        )
     if b.sizes[-1] == 1:
         return sum(a * reshape(b, (*b.sizes[:-2], 1, depth)), -1, a.dtype, keepdims=True)
     if not is_float(a.dtype):

@@ -30,7 +30,7 @@ from primir.kernels.elements import COMBINE, convert, cost_of, identity_of, regi
 from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_ragged, needed, store_roots
 from primir.kernels.fusion import fold_of, is_repeatable
 from primir.kernels.indices import Fold, Strided, spread_by, view_of
-from primir.kernels.loop_ir import F64, Function, Reg
+from primir.kernels.loop_ir import F64, Cell, Function, Reg
 from primir.ops.core.views import numel
 from primir.shape import Expr, Size, ceil_div, estimate, exact_quotient, is_nonnegative, min_size, symbol
 from primir.shape.size import split_linear
@@ -72,7 +72,7 @@ def loop_kernel(spec: KernelSpec) -> list[Stage]:
 
 
 def _fold_in(graph: Graph) -> Fold | None:
-    """The kernel's rows: those that it reduces, or else those over which it repeats a value that it computes."""
+    """The kernel's rows: those that it reduces, or else those over which it repeats what it computes."""
     views = (view_of(value) for op in graph.ops if not op.has("view") for value in op.operands)
     spreads = (spread_by(view) for view in views if view.source.op and not is_repeatable(view.source))
     return next(filter(None, chain((fold_of(op) for op in graph.ops if op.has("reduction")), spreads)), None)
@@ -372,7 +372,7 @@ class _Total:
         self.nan = (
             function.cell(self.identity) if self.name in ("max", "min") and self.type.kind == "f" else None
         )
-        self.wide = None
+        self.wide: Cell | None = None
 
     def start_blocks(self) -> bool:
         if self.name == "sum" and self.type.kind == "f":

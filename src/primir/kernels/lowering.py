@@ -222,8 +222,9 @@ class _Outline:
         self.values.update(zip(outputs, results))
 
     def _members(self, group: Group) -> tuple[list[Op], list[Value]]:
-        """The group's ops with the views and literals that they read, in order, and the buffers that they read."""
-        members, inputs = set(group.ops), {}
+        """The group's ops with their views and literals, in order, and the buffers that they read."""
+        members = set(group.ops)
+        inputs: dict[Value, None] = {}
         for op in sorted(group.ops, key=self.order.__getitem__):
             for view in map(view_of, op.operands):
                 members.update(view.ops)
@@ -249,9 +250,8 @@ class _Outline:
             return 0
         if not self.layouts[outputs[0]].is_dense and self.layouts[outputs[0]].strides[-1] != 1:
             return 0
-        return choose_tile(
-            self.target, matmul.result.dtype, *matmul.result.shape[-2:], matmul.operands[0].shape[-1]
-        ).width
+        (rows, depth), columns = matmul.operands[0].shape[-2:], matmul.result.shape[-1]
+        return choose_tile(self.target, matmul.result.dtype, rows, columns, depth).width
 
 
 def _anchor(group: Group) -> Op:

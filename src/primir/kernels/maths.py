@@ -12,7 +12,7 @@ from primir.kernels.loop_ir import Reg
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")
 _TWO_THIRDS = Fraction(2) / 3
-_FORMATS = {32: np.finfo(np.float32), 64: np.finfo(np.float64)}
+_FORMATS: dict[int, np.finfo] = {32: np.finfo(np.float32), 64: np.finfo(np.float64)}
 _ERF_SATURATES = {32: 4.0, 64: 6.0}
 # Beyond this, three floats hold too few of pi's digits.
 _TRIG_LIMIT = {32: 1e4, 64: 1e9}

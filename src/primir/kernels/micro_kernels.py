@@ -97,10 +97,10 @@ def pack_panel(module: Module, tile: Tile, layout: str) -> str:
         return name
     with f.loop(0, depth) as row:
         start = source.at(row * row_stride, vector)
-        for column in range(0, tile.width, lanes):
-            at = column if layout == "rows" else (f.lane_numbers(I64.vector(lanes)) + column) * column_stride
-            x = start.at(at, vector).load(vector, f.lanes_below(columns - column, lanes))
-            panel.at(row * tile.width + column, vector).store(x)
+        for first in range(0, tile.width, lanes):
+            at = first if layout == "rows" else (f.lane_numbers(I64.vector(lanes)) + first) * column_stride
+            x = start.at(at, vector).load(vector, f.lanes_below(columns - first, lanes))
+            panel.at(row * tile.width + first, vector).store(x)
     return name
 
 
@@ -116,7 +116,7 @@ def tabulate(module: Module, rank: int) -> str:
     table, first, count, *axes = f.parameters
     done, lanes = f.cell(0), f.lane_numbers(I64.vector(TABLE_SLACK))
     with f.loop_while(lambda: done.get() < count):
-        rest, indices = first + done.get(), []
+        rest, indices = first + done.get(), list[Reg]()
         for size in axes[rank - 1 : 0 : -1]:
             indices.insert(0, rest - rest / size * size)
             rest = rest / size

@@ -1,4 +1,4 @@
-"""Takes out of a graph the work on its weights that is better done once: reordering, scaling, dequantising."""
+"""Takes out of a graph the work on weights that is better done once: reordering, scaling, dequantising."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds tile groups: ops that are each independent along one dimension (points, tokens, heads), or sum over it.
+"""Finds tile groups: ops that are independent along one dimension (points, tokens, heads), or sum over it.
 
 A thread can run a whole group on a few rows at a time, so that what lies between its ops stays in cache.
 """
@@ -88,7 +88,7 @@ def find_dimensions(graph: Graph, target: Target, allow_sums: bool) -> list[Dime
 
 
 def _fuses_outside(op: Op, dimension: Dimension, users: Sequence[Op]) -> bool:
-    """A bias after a matmul that is not in the group, or a piece of such a concat, costs nothing where it is."""
+    """A bias after a matmul outside the group, or a piece of a concat there, costs nothing where it is."""
     cut = [read.value for read in dimension.members[op].reads if read.axis is not None]
     before = [cut[0].made_by("matmul")] if len(cut) == 1 else []
     after = [user for user in users if user.name == "concat" and len(users) == 1]

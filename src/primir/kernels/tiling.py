@@ -44,7 +44,7 @@ def tile_everywhere(graph: Graph, target: Target) -> Graph:
 
 
 def tile(graph: Graph, target: Target, depth: int = 0) -> Graph:
-    """Tiles along one dimension after another. Bodies are tiled again: sequences, then heads, then queries."""
+    """Tiles along one dimension after another. Bodies are tiled again: sequences, heads, then queries."""
     for _ in range(_MAX_ROUNDS if depth < MAX_TILE_DEPTH else 0):
         tiled = (_Tiling(graph, d, target, depth).run() for d in find_dimensions(graph, target, not depth))
         if (result := next(filter(None, tiled), None)) is None:
@@ -193,7 +193,7 @@ class _Tiling(Rebuild):
 
 
 class _Outliner:
-    """Builds one `tile` op. Each chunk of tiles adds to a partial sum of its own; the partials are summed after."""
+    """Builds one `tile` op. Each chunk of tiles adds to a partial sum of its own, and those are summed."""
 
     def __init__(self, tiling: _Tiling, group: _Group) -> None:
         self.tiling, self.group, self.extent = tiling, group, group.dimension.extent
@@ -242,7 +242,7 @@ class _Outliner:
             self._finish_sum(value, partials)
 
     def _totals(self) -> dict[Value, list[Value]]:
-        """Each sum that leaves the group, as its terms. Sums that are only added together share one partial."""
+        """Each sum that leaves the group, as its terms. Sums that are only added up share a partial."""
         totals = {op.result: [op.result] for op in self.group.sums}
         pending = [value for value in totals if value.op and value.op.name != "scatter"]
         for value in pending:

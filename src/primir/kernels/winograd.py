@@ -26,7 +26,7 @@ _MIN_CHANNELS = 64
 
 
 def fewer_products(op: Op, operands: Sequence[Value]) -> Graph | None:
-    """A cheaper form of a `correlate`. Transforming its filter pays only if that is a weight, and done once."""
+    """A cheaper `correlate`. Transforming its filter pays only for a weight, where it is done once."""
     x, weight = operands
     slides = [Window(*window) for window in op.attrs["windows"]]
     axis = next((axis for axis, window in enumerate(slides, 2) if window[:3] == (3, 1, 1)), None)
@@ -54,7 +54,7 @@ def _in_pairs(slides: Sequence[Window], axis: int, length: Size, x: Tensor, weig
 
 
 def _outputs(products: Tensor, axis: int) -> Tensor:
-    """`m1 + (m2 + m0)` and `m1 - (m2 + m3)` by turns, in one expression, so that it fuses with what follows."""
+    """`m1 + (m2 + m0)` and `m1 - (m2 + m3)` by turns, as one expression that fuses with what follows."""
     count = products.sizes[0] // 4
     m = expand_dims(reshape(products, (4, count, *products.sizes[1:])), axis + 2)
     m1, m2 = (reshape(slice_axis(m, 0, i, 1, 1), m.sizes[1:]) for i in (1, 2))

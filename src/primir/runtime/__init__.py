@@ -1,4 +1,4 @@
-"""Runs graphs: checks inputs, picks or compiles a variant, plans memory, and owns threads and the code cache."""
+"""Runs graphs: checks inputs, compiles variants, plans memory, and owns threads and the code cache."""
 
 from primir.errors import ArgumentError, suggestion
 from primir.runtime.runner import Runner

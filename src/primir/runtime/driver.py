@@ -108,7 +108,7 @@ class Driver:
         ends = [0, *(i + 1 for i, op in enumerate(graph.ops) if op.name == "bind_size"), len(graph.ops)]
         segments = [graph.ops[start:stop] for start, stop in itertools.pairwise(ends)]
         outlive = set(graph.outputs)
-        plans = []
+        plans: list[Plan] = []
         for ops in reversed(segments):
             plans.insert(0, plan_memory(ops, placed, outlive))
             outlive.update(value for op in ops for value in op.operands)

@@ -114,7 +114,7 @@ def _define_new_array(module: Module) -> None:
 
 
 class _Call:
-    """`call(self, arguments, workspace)`. A program gets a pointer per input and output, and all their dims."""
+    """`call(self, arguments, workspace)`. A program gets a pointer per input and output, and their dims."""
 
     def __init__(self, module: Module) -> None:
         self.f = f = module.define("call", [POINTER] * 3, POINTER)

@@ -155,6 +155,6 @@ def _array_at(address: int, place: _Place, sizes: Mapping[str, int]) -> np.ndarr
         return np.empty(shape, place.dtype)
     first = (ctypes.c_char * itemsize).from_address(address + evaluate(layout.offset, sizes) * itemsize)
     strides = [evaluate(stride, sizes) * itemsize for stride in layout.strides]
-    return np.lib.stride_tricks.as_strided(np.frombuffer(first, f"V{itemsize}"), shape, strides).view(
-        place.dtype
-    )
+    return np.lib.stride_tricks.as_strided(
+        np.frombuffer(memoryview(first), f"V{itemsize}"), shape, strides
+    ).view(place.dtype)

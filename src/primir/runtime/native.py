@@ -1,4 +1,4 @@
-"""Runs a graph as native code: binds compiled code to weights, and keeps one variant per kind of broadcast."""
+"""Runs a graph as native code: binds code to weights, and keeps one variant per kind of broadcast."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class NativeRunner(Runner):
 
     def run(self, arrays: list[np.ndarray], sizes: dict[str, int]) -> Outputs:
         arguments = [
-            array.item() if is_number else np.require(array, requirements="CAE").view(value.dtype)
+            array.item() if is_number else np.require(array, requirements=["C", "A", "E"]).view(value.dtype)
             for array, value, is_number in zip(arrays, self.graph.inputs, self.numbers)
         ]
         outputs = self.shortcut(arguments)
@@ -80,7 +80,7 @@ def _first_that_fits(variants: Sequence[Variant], arguments: list[Any]) -> Outpu
 
 
 def _constant_buffer(constant: Constant, weights: Mapping[str, np.ndarray]) -> np.ndarray:
-    array = np.require(weights[constant.name], requirements="CA")
+    array = np.require(weights[constant.name], requirements=["C", "A"])
     if constant.view is None:
         return array
     view: Any = constant.view

@@ -1,4 +1,4 @@
-"""Memory for large outputs. A block that the caller has dropped is used again, which saves its page faults."""
+"""Memory for large outputs. A block that the caller has dropped is used again, which saves page faults."""
 
 import sys
 import threading

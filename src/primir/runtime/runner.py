@@ -28,7 +28,7 @@ class Runner:
         self.numbers = tuple(numbers) or (False,) * len(graph.inputs)
         self.compilations = 0
         self.shortcut: Callable[[list[Any]], Outputs | None] = lambda arguments: None
-        """Runs with no Python in between if the arguments are just as compiled code wants them, else gives None."""
+        """Runs with no Python in between if the arguments suit the compiled code, else gives None."""
 
     def __call__(self, arguments: list[Any]) -> Outputs:
         arrays = list(map(to_array, arguments))

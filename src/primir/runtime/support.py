@@ -1,4 +1,4 @@
-"""The native support library that all programs share: the entry from Python, the thread pool and workspaces."""
+"""The native library that all programs share: the entry from Python, the thread pool and workspaces."""
 
 from __future__ import annotations
 

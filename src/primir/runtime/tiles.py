@@ -1,4 +1,4 @@
-"""The driver's code for a tile group: a task is a chunk of tiles, each of which runs the group's kernels in turn."""
+"""The driver's code for a tile group: a task is a chunk of tiles, and each tile runs all its kernels."""
 
 from __future__ import annotations
 

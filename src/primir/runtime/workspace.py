@@ -1,6 +1,6 @@
 """Workspaces: the memory of one running call. They are kept between calls, so that no page faults recur.
 
-A workspace is an array of words: the status, a spare word, a link, a time, and a table of blocks that grow on demand.
+Their words are the status, a spare word, a link, a time, and a table of blocks that grow on demand.
 """
 
 import mmap
@@ -51,7 +51,7 @@ def return_workspace(f: Function, workspace: Reg) -> None:
 
 
 def define_reserve(module: Module) -> None:
-    """`reserve(workspace, number, size)`: a block of at least `size` bytes, or null. Its contents may be lost."""
+    """`reserve(workspace, number, size)`: a block of at least `size` bytes, with any contents, or null."""
     f = module.define("primir_reserve", [POINTER, I64, I64], POINTER)
     workspace, number, size = f.parameters
     block = workspace.at(_TABLE + number * 2)

@@ -47,7 +47,7 @@ def _patches(x: Tensor, slides: Sequence[Window], groups: int) -> Tensor:
 
 
 def _by_pixel(x: Tensor, rank: int) -> Tensor:
-    """(batch, groups, channels, *kernel, *positions) as a matrix for each group, with a row for each pixel."""
+    """(batch, groups, channels, *kernel, *positions) as a matrix for each group, with a row per pixel."""
     batch, groups, *inner = x.sizes[:-rank]
     x = permute_dims(x, (1, 0, *range(x.ndim - rank, x.ndim), *range(3, x.ndim - rank), 2))
     return _matrices(x, groups, batch * numel(x.sizes[2 : 2 + rank]), numel(inner))

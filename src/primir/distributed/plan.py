@@ -64,8 +64,11 @@ class Plan:
         self._slots: dict[Hashable, int] = defaultdict(lambda: len(self._slots))
         self._slots.update({(value, None): position for position, value in enumerate(graph.inputs)})
         self._pieces = [(p, m, self._slot(graph.inputs[p], m)) for p in batch for m in range(count)]
-        self._tags = {value: tag for tag, value in enumerate(scheme.owners, world.FIRST_PIPELINE_TAG)}
         self._readers = self._find_readers()
+        sent = (
+            v for (v, _), ranks in self._readers.items() if v in scheme.owners and ranks - {scheme.owners[v]}
+        )
+        self._tags = {value: tag for tag, value in enumerate(dict.fromkeys(sent), world.FIRST_PIPELINE_TAG)}
         self._runners: dict[Segment, tuple[Runner, list[str]]] = {}
         self._carriers: set[tuple[str, int]] = set()
         self._arriving: set[Key] = set()
@@ -201,7 +204,8 @@ def _all_reduce(total: int, op: str, slots: Slots) -> None:
 
 
 def _gather(parts: list[int], total: int, axis: int, spans_ranks: bool, slots: Slots) -> None:
-    rows = np.concatenate([slots[part] for part in parts], axis)
+    pieces = [slots[part] for part in parts]
+    rows = pieces[0] if spans_ranks and len(pieces) == 1 else np.concatenate(pieces, axis)
     if spans_ranks:
         rows = world.all_gather(rows, axis, world.agree("gathering a result", rows.shape[axis]))
     slots[total] = rows

@@ -48,6 +48,15 @@ def case_a_weighted_mean_needs_only_its_count_first():
     assert collectives(step, (W, V), X, labels) == [1, W.size + V.size + 2]
 
 
+def case_the_loss_and_its_gradient_stay_one_tile_group():
+    step = dist.data_parallel(
+        interpreted(pr.value_and_grad(lambda w, x: pr.mean(network(w, x) ** 2))), batch=1
+    )
+    lowered = pr.lower(step.program((normal(0, 4, 32), normal(1, 32, 8)), X))
+    names = [op.attrs.get("op_name", op.name) for op in lowered.ops]
+    assert [name for name in names if name in ("tile", "matmul", "all_reduce")] == ["tile", "all_reduce"]
+
+
 def case_losses_that_are_not_means():
     check_loss(lambda w, x, y: pr.sqrt(pr.sum(network(w, x) ** 2)) + pr.sum(w[0] ** 2) / len(x))
     check_loss(lambda w, x, y: pr.max(network(w, x)) + pr.logsumexp(network(w, x)[:, 0]))

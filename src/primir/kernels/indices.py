@@ -172,8 +172,11 @@ class View(NamedTuple):
         axes = [part for axis in zip(outer[0].shape, outer[0].strides) if (part := _spanned_by(inner, *axis))]
         if len(outer) > 1 or outer[0].offset != 0 or len(axes) < len(outer[0].shape):
             return None
-        *batch, rows, columns = axes
-        shape, strides = sum((axis.shape for axis in batch), ()), sum((axis.strides for axis in batch), ())
+        *leading, rows, columns = axes
+        shape, strides = (
+            sum((axis.shape for axis in leading), ()),
+            sum((axis.strides for axis in leading), ()),
+        )
         return Matrix(Strided(shape, strides, inner.offset), rows, columns)
 
     def address(self, flat: Size, layout: Strided | None = None) -> Size:

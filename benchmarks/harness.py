@@ -95,7 +95,7 @@ class Disagreement(Exception):
 
 
 class LeftOut(Exception):
-    """A contender failed, or took too long."""
+    """A contender failed, took too long, or cannot do what was asked."""
 
 
 def resident(field):
@@ -163,6 +163,8 @@ def _serve(connection, threads):
             method, argument = connection.recv()
             try:
                 connection.send(getattr(runner, method)(argument))
+            except LeftOut as reason:
+                connection.send(reason)
             except Exception as error:
                 traceback.print_exc()
                 connection.send(LeftOut(f"failed with {error!r:.200}"))

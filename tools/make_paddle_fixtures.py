@@ -3,51 +3,57 @@
     pip install paddlepaddle
     python tools/make_paddle_fixtures.py [NAME ...]
 
-NAME.npz holds `CALL/INPUT` and `CALL/OUTPUT` for each call, and `CALL/INPUT_grad` where the model has gradients.
+NAME.npz holds `CALL/INPUT` and `CALL/OUTPUT` for each call. For some models it also holds `CALL/X_grad`, the
+gradient of the first output's sum by an input or a parameter.
 """
 
+import sys
 from pathlib import Path
 
 import numpy as np
 import paddle
-from paddle import nn
 from paddle.static import InputSpec
+from paddle_fixtures import control, networks, operators
 
 FOLDER = Path(__file__).parent.parent / "tests" / "paddle_models"
+CASES = {case.model.__name__.lower(): case for case in [*networks.CASES, *control.CASES, *operators.CASES]}
 
 
-class Recogniser(nn.Layer):
-    """A CRNN: reads a line of text of any width as one distribution over 11 classes for each 4 columns."""
-
-    def __init__(self):
-        super().__init__()
-        self.backbone = nn.Sequential(
-            *(nn.Conv2D(3, 4, 3, padding=1, bias_attr=False), nn.BatchNorm2D(4), nn.ReLU(), nn.MaxPool2D(2)),
-            *(nn.Conv2D(4, 8, 3, padding=1), nn.BatchNorm2D(8), nn.Hardswish(), nn.AvgPool2D((8, 2))),
-        )
-        self.neck = nn.LSTM(8, 6, direction="bidirect")
-        self.head = nn.Linear(12, 11)
-
-    def forward(self, image):
-        columns = self.backbone(image).squeeze(2).transpose([0, 2, 1])
-        return nn.functional.softmax(self.head(self.neck(columns)[0]), axis=2)
+def randomised(layer, rng):
+    """Fresh layers have biases of 0 and scales of 1, which would hide a mix-up."""
+    for name, p in layer.state_dict().items():
+        low, high = (0.5, 1.5) if "variance" in name else (-0.6, 0.6)
+        p.set_value(rng.uniform(low, high, p.shape).astype(p.numpy().dtype))
+    layer.eval()
+    return layer
 
 
-def main():
-    paddle.seed(0)
+def expected(model, inputs, gradients):
+    tensors = {name: paddle.to_tensor(x, stop_gradient=x.dtype.kind != "f") for name, x in inputs.items()}
+    outputs = paddle.utils.flatten(model(*tensors.values()))
+    arrays = inputs | {f"fetch_name_{i}": y.numpy() for i, y in enumerate(outputs)}
+    if gradients:
+        outputs[0].sum().backward()
+    for name in gradients:
+        source = tensors[name] if name in tensors else next(p for p in model.parameters() if p.name == name)
+        arrays[f"{name}_grad"] = source.grad.numpy()
+        source.clear_gradient()
+    return arrays
+
+
+def save(name, case, folder):
     rng = np.random.default_rng(0)
-    model = Recogniser()
-    for name, p in model.state_dict().items():
-        p.set_value(
-            rng.uniform(*((0.5, 1.5) if "variance" in name else (-0.6, 0.6)), p.shape).astype("float32")
-        )
-    model.eval()
-    arrays = {}
-    for call, shape in enumerate([(2, 3, 16, 12), (1, 3, 16, 27)]):
-        arrays[f"{call}/image"] = x = rng.integers(-8, 9, shape).astype("float32") / 4
-        arrays[f"{call}/fetch_name_0"] = model(paddle.to_tensor(x)).numpy()
-    paddle.jit.save(model, str(FOLDER / "recogniser"), [InputSpec([None, 3, 16, None], name="image")])
-    np.savez_compressed(FOLDER / "recogniser.npz", **arrays)
+    with paddle.utils.unique_name.guard():
+        model = randomised(case.model(), rng) if isinstance(case.model, type) else case.model
+        arrays = {}
+        for call, sizes in enumerate(case.calls):
+            inputs = {key: given.draw(sizes, rng) for key, given in case.inputs.items()}
+            arrays |= {f"{call}/{key}": x for key, x in expected(model, inputs, case.gradients).items()}
+        specs = [InputSpec(given.declared, given.dtype, key) for key, given in case.inputs.items()]
+        paddle.jit.save(model, str(folder / name), specs)
+    np.savez_compressed(folder / f"{name}.npz", **arrays)
 
 
-main()
+if __name__ == "__main__":
+    for name in sys.argv[1:] or CASES:
+        save(name, CASES[name], FOLDER)

@@ -36,6 +36,10 @@ def import_model(model: Model, shapes: Mapping[str, Sequence[int]]) -> Graph:
         raise
 
 
+def supported_op_types() -> list[str]:
+    return sorted(converters)
+
+
 def _inputs(model: Model, shapes: Mapping[str, Sequence[int]], builder: Builder) -> dict[int, Any]:
     names = list(model.inputs.values())
     for name in shapes.keys() - set(names):

@@ -13,11 +13,11 @@ from primir.ir import Builder, Value, current_builder, is_integer
 from primir.ir.types import INT64
 from primir.ops import Tensor, Zero
 from primir.ops.contents import contents
-from primir.ops.core.control import conform, scan_tensors, while_tensors
+from primir.ops.core.control import checked_as, scan_tensors, while_tensors
 from primir.ops.core.sources import require_size, size_of
 from primir.ops.tensor import scalar
 from primir.paddle.lists import Items, Reserved, Rows, Tally, TensorList, is_local, with_room
-from primir.shape import Relation, Size, ceil_div, max_size
+from primir.shape import Size, ceil_div, is_nonnegative, max_size
 
 State = list[Any]
 Step = Callable[[State], tuple[Tensor, State]]
@@ -43,31 +43,30 @@ def loop(step: Step, going: Tensor, state: State) -> State:
 
 
 def _native(step: Step, going: Tensor, state: State, can_unroll: bool) -> State:
+    # The lists that this loop must make room in. An enclosing loop has seen to the other forms.
+    growing = [i for i, x in enumerate(state) if type(x) in (Items, Rows)]
     with Builder(current_builder()) as trial:
         again, after = step(state)
         can_unroll = can_unroll and known(again) is not None
-        # An enclosing loop has made room in the other forms.
-        growing = [i for i, x in enumerate(state) if type(x) in (Items, Rows)]
-        rows = {i: _last_item(after[i]) for i in growing}
+        items = {i: _last_item(after[i]) for i in growing}
         growth = {i: _number((after[i].length - state[i].length).value) for i in growing}
-    if any(is_local(row, trial.bound_sizes.values()) for row in rows.values()) or not all(
-        _keeps_type(x, y, can_unroll) for x, y in zip(state, after) if isinstance(x, Tensor)
-    ):
+    ragged = any(is_local(item, trial.bound_sizes.values()) for item in items.values())
+    if ragged or any(_changes_type(x, y) for x, y in zip(state, after) if isinstance(x, Tensor)):
         raise NotStatic("its steps differ in shape")
-    if not growing:
-        traced, leaves = _trace(step, state)
-        steps = _counted(traced, going, leaves)
-        return _rebuilt(
-            state, _run(traced, going, leaves)[1] if steps is None else _scan(traced, steps, leaves)
-        )
 
     def reserved(capacities: dict[int, Size]) -> State:
-        roomy = {i: with_room(state[i].stacked(), rows[i], capacities[i]) for i in growing}
+        roomy = {i: with_room(state[i].stacked(), items[i], capacities[i]) for i in growing}
         return [Reserved(roomy[i], x.length) if i in growing else x for i, x in enumerate(state)]
 
     lengths = {i: size_of(state[i].length) for i in growing}
     traced, leaves = _trace(step, reserved({i: length + 1 for i, length in lengths.items()}))
+    if can_unroll and traced.graph.output_types[1:] != [x.type for x in leaves]:
+        raise NotStatic("its steps may differ in shape")
     steps = _counted(traced, going, leaves)
+    if not growing:
+        return _rebuilt(
+            state, _run(traced, going, leaves)[1] if steps is None else _scan(traced, steps, leaves)
+        )
     if steps is not None and None not in growth.values():
         capacities = {i: lengths[i] + steps * growth[i] for i in growing}
     else:
@@ -76,9 +75,7 @@ def _native(step: Step, going: Tensor, state: State, can_unroll: bool) -> State:
     traced, leaves = _trace(step, start)
     last = _rebuilt(start, _scan(traced, steps, leaves))
     for i, capacity in capacities.items():
-        require_size(
-            size_of(last[i].length), "==", capacity, "each step must append as many items as the first"
-        )
+        require_size(size_of(last[i].length), "==", capacity, "each step must append as much as the first")
         last[i] = Rows(last[i].rows, scalar(capacity, INT64))
     return last
 
@@ -90,12 +87,12 @@ def _last_item(items: TensorList) -> Tensor:
     return Zero(rows.type.with_shape(rows.sizes[1:]))
 
 
-def _keeps_type(x: Tensor, y: Any, exactly: bool) -> bool:
-    """Unless `exactly`, sizes that only may differ pass, and are checked when the loop runs."""
+def _changes_type(x: Tensor, y: Any) -> bool:
+    """Sizes that are only written differently pass, and are checked when the loop runs."""
     if not isinstance(y, Tensor) or (x.dtype, x.ndim) != (y.dtype, y.ndim):
-        return False
+        return True
     doubtful = [(a, b) for a, b in zip(x.sizes, y.sizes) if a != b]
-    return not any(exactly or a in (0, 1) or Relation(a, "!=", b).decide() for a, b in doubtful)
+    return any(a == 1 or is_nonnegative(b - a) or is_nonnegative(a - b) for a, b in doubtful)
 
 
 def _trace(step: Step, state: State) -> tuple[Traced, list[Tensor]]:
@@ -109,7 +106,7 @@ def _rebuilt(like: State, leaves: list[Tensor]) -> State:
 
 def _advance(step: Traced, leaves: Any) -> list[Tensor]:
     going, *results = step(leaves)
-    return [going, *(conform(y, x.type) for y, x in zip(results, leaves, strict=True))]
+    return [going, *(checked_as(y, x.type, "a loop's step") for y, x in zip(results, leaves, strict=True))]
 
 
 def _run(step: Traced, going: Tensor, leaves: list[Tensor]) -> tuple[Tensor, list[Tensor]]:

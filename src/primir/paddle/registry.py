@@ -19,8 +19,8 @@ def converts(*names: str) -> Callable[[F], F]:
     """Registers `function(*operands, **attributes) -> result(s)`, for an op and for its in-place form.
 
     An absent operand is None, a list of tensors is a list, and several results are a tuple, which may stop
-    short of those that only training needs. A result takes the width of its declared dtype. A first parameter named
-    `call` gets the `Call`.
+    short of those that only training needs. A result takes the width of its declared dtype. A first
+    parameter named `call` gets the `Call`.
     """
 
     def register(function: F) -> F:

@@ -131,7 +131,7 @@ def suppress(
 ) -> Tensor:
     """Rows of (image, class, box) for the boxes that overlap no better one by more than `threshold`.
 
-    `scores` and `alive` are (images, classes, boxes). Each class gives at most `limit` of its best `candidates`.
+    `scores` and `alive` are (images, classes, boxes). A class gives up to `limit` of its best `candidates`.
     """
     order, boxes, scores, alive = _candidates(boxes, scores, alive, candidates)
     rounds = scores.sizes[2] if limit is None else min_size(limit, scores.sizes[2])

@@ -121,7 +121,7 @@ def _foreground(scores: Tensor, threshold: float, background: int) -> Tensor:
 
 
 def _detections(corners: Tensor, found: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows of (class, score, box), the place of each box among those of all images, and each image's count."""
+    """Rows of (class, score, box), each box's place among those of all images, and each image's count."""
     (image, kind, box), (images, count, _) = pr.unstack(found, axis=1), corners.sizes
     rows = pr.column_stack([cast(kind, scores.dtype), scores, corners[image, box]])
     return rows, pr.expand_dims(image * count + box, 1), pr.segment_sum(pr.ones_like(image), image, images)

@@ -52,7 +52,7 @@ def _(
 
 
 def _resized(x: Tensor, targets: list[Target], mode: str, rule: str) -> Tensor:
-    """Where no size changes, Paddle copies, whatever the scale. An axis of one output reads the first input."""
+    """Where no size changes, Paddle copies, whatever the scale. A single output reads the first input."""
     axes = list(zip(range(2, x.ndim), x.sizes[2:], targets, strict=True))
     changed = {axis: t for axis, length, t in axes if t != Target(length)}
     regular = all(_is_regular(x.sizes[axis], t.size, mode, rule) for axis, t in changed.items())

@@ -70,7 +70,7 @@ def _(x: Tensor, axes: Any) -> Tensor:
 
 @converts("squeeze")
 def _(x: Tensor, axes: Any) -> Tensor:
-    """An axis whose size is not 1 stays. A symbolic size must be 1 if it is named, and must not be otherwise."""
+    """An axis whose size is not 1 stays, but a symbolic one that is named must be 1."""
     if named := {normalize_axis(axis, x.ndim) for axis in axes_of(axes) if x.ndim}:
         return pr.squeeze(
             x, [axis for axis in named if x.sizes[axis] == 1 or not isinstance(x.sizes[axis], int)]

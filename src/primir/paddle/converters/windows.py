@@ -124,7 +124,7 @@ def _averaged(x: Tensor, g: Geometry, ceil_mode: bool, exclusive: bool) -> Tenso
 
 
 def _within_input(y: Tensor, x: Tensor, g: Geometry) -> Tensor:
-    """With `ceil_mode`, Paddle also pools a last window that holds only padding, and gives nonsense for it."""
+    """With `ceil_mode`, Paddle also pools a last window of padding alone, and gives nonsense for it."""
     for length, count, size, step, _, before, after in zip(x.sizes[2:], y.sizes[2:], *g):
         if not (isinstance(after, int) and size >= step + after):
             expected = ceil_div(length + before + after - size, step) + 1

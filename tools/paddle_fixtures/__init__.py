@@ -1,0 +1,1 @@
+"""The models that make_paddle_fixtures.py saves."""

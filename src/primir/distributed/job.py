@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import primir
+from primir import tree as nests
 from primir.distributed import world
 from primir.distributed.staged import gathered
 
@@ -29,5 +29,5 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     """Has rank 0 call `pr.tree.save`. Every rank calls this, and returns once the file is whole."""
     tree = gathered(tree, [0])
     if world.RANK == 0:
-        primir.tree.save(path, tree)
+        nests.save(path, tree)
     barrier()

@@ -6,9 +6,10 @@ pointer per buffer, a pointer to the status word, its first error code, and the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -24,9 +25,10 @@ from primir.kernels.elements import (
     to_stored,
 )
 from primir.kernels.indices import Sizes, Strided
-from primir.kernels.loop_ir import I64, POINTER, Function, Module, Reg
+from primir.kernels.loop_ir import I32, I64, POINTER, Function, Module, Reg
 from primir.kernels.target import Target
-from primir.shape import Expr, Size, is_nonnegative
+from primir.ops.core.views import numel
+from primir.shape import Expr, Size, is_nonnegative, symbol
 
 _SHORT_EXTENT = 256
 TASK_SIGNATURE = (POINTER, I64, I64, I64)
@@ -83,6 +85,14 @@ class Frame:
     def run_out_of_memory(self) -> None:
         self.status().store(OUT_OF_MEMORY)
         self.function.leave()
+
+    @contextmanager
+    def tasks(self, extents: Sequence[Size]) -> Iterator[list[Reg]]:
+        """The loop over this call's share of a grid of tasks. Gives the task's index on each axis."""
+        with self.function.loop(self.begin, self.end) as task:
+            position = symbol("#task", numel(extents))
+            sizes = self.sizes.bound({str(position): task})
+            yield [sizes(position // numel(extents[i + 1 :]) % n) for i, n in enumerate(extents)]
 
     def vector_loop(
         self, start: Any, stop: Any, whole: bool, lanes: int, step: Callable[[Reg, Reg | None], None]
@@ -195,19 +205,56 @@ class Lanes:
         )
         return pointer, self.lanes, mask
 
+    def _interleaved(self, place: Place, dtype: np.dtype) -> list[tuple[Reg, Reg]]:
+        """Lanes that lie a few elements apart, such as x in (x, y, z), as masked, contiguous vectors."""
+        step = self._step(place.address)
+        if place.indices or not is_interleaved(step, self.lanes):
+            return []
+        first = self.frame.buffers[place.buffer].at(self.sizes(place.address), stored_type(dtype))
+        parts = []
+        for number in range(step):
+            places = self.function.lane_numbers(I32.vector(self.lanes)) + number * self.lanes
+            mask = (places / step * step).eq(places)
+            mask = mask if self.mask is None else mask & self._spread(self.mask, number, step)
+            parts.append((first.at(number * self.lanes, stored_type(dtype)), mask))
+        return parts
+
+    def _spread(self, x: Reg, number: int, step: int) -> Reg:
+        """Vector `number` of those that hold each lane of `x` `step` times."""
+        return x.shuffle(x, [(number * self.lanes + lane) // step for lane in range(self.lanes)])
+
     def load(self, place: Place, dtype: np.dtype) -> Reg:
-        pointer, lanes, mask = self._locate(place, dtype)
         fixed = place.buffer < len(self.frame.spec.body.inputs)
+        if parts := self._interleaved(place, dtype):
+            step, vector = len(parts), stored_type(dtype).vector(self.lanes)
+            loads = [pointer.load(vector, mask, fixed) for pointer, mask in parts]
+            x = loads[0]
+            for number, part in enumerate(loads):
+                places = (divmod(lane * step, self.lanes) for lane in range(self.lanes))
+                x = x.shuffle(
+                    part, [self.lanes + at if p == number else lane for lane, (p, at) in enumerate(places)]
+                )
+            return from_stored(x, dtype)
+        pointer, lanes, mask = self._locate(place, dtype)
         return from_stored(pointer.load(stored_type(dtype).vector(lanes), mask, fixed), dtype)
 
     def store(self, store: Store) -> None:
         dtype, value = store.node.dtype, self.values[store.node]
+        if store.mode == "set" and (parts := self._interleaved(store.place, dtype)):
+            x = to_stored(value, dtype).splat(self.lanes)
+            for number, (pointer, mask) in enumerate(parts):
+                pointer.store(self._spread(x, number, len(parts)), mask)
+            return
         pointer, lanes, mask = self._locate(store.place, dtype)
         if store.mode != "set":
             value = COMBINE[store.mode](
                 from_stored(pointer.load(stored_type(dtype).vector(lanes), mask), dtype), value
             )
         pointer.store(to_stored(value, dtype).splat(lanes), mask)
+
+
+def is_interleaved(step: Size | None, lanes: int) -> TypeGuard[int]:
+    return isinstance(step, int) and 1 < step <= lanes // 2
 
 
 def is_short_and_ragged(extent: Size) -> bool:

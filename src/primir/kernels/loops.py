@@ -26,13 +26,41 @@ from primir.kernels.body import (
     slope,
     substitute_counters,
 )
-from primir.kernels.elements import COMBINE, convert, cost_of, identity_of, register_type
-from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_ragged, needed, store_roots
+from primir.kernels.elements import (
+    COMBINE,
+    convert,
+    cost_of,
+    from_stored,
+    identity_of,
+    register_type,
+    stored_type,
+)
+from primir.kernels.frame import (
+    Frame,
+    KernelSpec,
+    Lanes,
+    Stage,
+    is_interleaved,
+    is_short_and_ragged,
+    needed,
+    store_roots,
+)
 from primir.kernels.fusion import fold_of, is_repeatable
 from primir.kernels.indices import Fold, Strided, spread_by, view_of
 from primir.kernels.loop_ir import F64, Cell, Function, Reg
+from primir.kernels.micro_kernels import Tile, pack_panel
 from primir.ops.core.views import numel
-from primir.shape import Expr, Size, ceil_div, estimate, exact_quotient, is_nonnegative, min_size, symbol
+from primir.shape import (
+    Atom,
+    Expr,
+    Size,
+    ceil_div,
+    estimate,
+    exact_quotient,
+    is_nonnegative,
+    min_size,
+    symbol,
+)
 from primir.shape.size import split_linear
 
 # A task covers this many elements of a long innermost axis.
@@ -42,6 +70,8 @@ _SUM_BLOCK = 64
 _GATHER_COST_PER_LANE = 2
 _ACROSS_LANES_COST = 12
 _WORTH_STASHING = 5
+# The side of a square that is transposed at a time, and how many of them may lie on the stack.
+_SQUARE, _MAX_TURNED = 64, 4
 _MAX_UNROLLED_EXTENT, _MAX_UNROLLED_COST = 8, 1000
 
 
@@ -114,6 +144,16 @@ def scatter_kernel(spec: KernelSpec) -> list[Stage]:
     return [_copy_stage(spec, [(x, buffer, layout)]), scatter]
 
 
+def _period(atom: Atom, counter: Expr) -> tuple[Size, bool] | None:
+    """How many steps of `counter` move a quotient by 1, and whether it is just `counter // period`."""
+    if atom.kind != "floordiv" or str(counter) not in atom.symbols:
+        return None
+    assert counter.atom
+    step, rest = split_linear(atom.args[0], counter.atom)
+    period = exact_quotient(atom.args[1], step)
+    return None if period is None else (period, rest == 0)
+
+
 _Loop = tuple[Expr, Reg | int, Reg]
 """A counter, its start and its stop."""
 
@@ -161,20 +201,26 @@ class Nest:
         places = list(places_in(self.nodes, self.stores))
         atoms = [atom for place in places if isinstance(place.address, Expr) for atom in place.address.atoms]
         for atom in atoms:
-            if atom.kind != "floordiv":
-                continue
-            atoms.extend(atom.args[0].atoms if isinstance(atom.args[0], Expr) else ())
-            for group, whole in (
-                (g, c) for g in (self.kept, self.reduced) for c in g if str(c) in atom.symbols
-            ):
-                assert whole.atom
-                low = exact_quotient(atom.args[1], split_linear(atom.args[0], whole.atom)[0])
-                high = None if low is None else exact_quotient(extent_of(whole), low)
-                if low is not None and high is not None and 1 not in (low, high) and is_nonnegative(low):
-                    parts = [symbol(f"{whole}0", high), symbol(f"{whole}1", low)]
-                    group[group.index(whole) : group.index(whole) + 1] = parts
-                    substitute_counters(places, {str(whole): parts[0] * low + parts[1]})
-                    return True
+            atoms.extend(
+                atom.args[0].atoms if atom.kind == "floordiv" and isinstance(atom.args[0], Expr) else ()
+            )
+        for whole in self.kept + self.reduced:
+            periods = {atom: period for atom in atoms if (period := _period(atom, whole))}
+            for low, is_plain in periods.values():
+                high = exact_quotient(extent_of(whole), low)
+                if high is None or 1 in (low, high) or not (is_plain or is_nonnegative(low)):
+                    continue
+                outer, inner = symbol(f"{whole}0", high), symbol(f"{whole}1", low)
+                group = self.kept if whole in self.kept else self.reduced
+                group[group.index(whole) : group.index(whole) + 1] = outer, inner
+                # These follow from the split, though a proof from the sizes alone may be out of reach.
+                known = {
+                    atom.text: outer // multiple
+                    for atom, (period, is_plain) in periods.items()
+                    if is_plain and (multiple := exact_quotient(period, low))
+                }
+                substitute_counters(places, {str(whole): outer * low + inner, **known})
+                return True
         return False
 
     def _cost_per_element(self, vector: Expr | None) -> float:
@@ -185,8 +231,9 @@ class Nest:
             indexed = any(name in self.counters[index] for index in place.indices)
             if indexed and place.buffer >= len(self.spec.body.inputs):
                 return float("inf")  # Two lanes of a scatter could hit one place.
-            if indexed or slope(place.address, vector) not in (0, 1):
-                cost += _GATHER_COST_PER_LANE * self.lanes
+            step = None if indexed else slope(place.address, vector)
+            if step not in (0, 1):
+                cost += 2 * step if is_interleaved(step, self.lanes) else _GATHER_COST_PER_LANE * self.lanes
         extent = extent_of(vector)
         vectors = -(-extent // self.lanes) if isinstance(extent, int) else 16
         if vector in self.reduced:
@@ -201,6 +248,8 @@ class Nest:
         if self.vector in self.kept and is_short_and_ragged(extent_of(self.kept[-1])):
             self._rows([*map(self._whole, self.kept[-1:] + self.kept[:-1])], Lanes(frame, frame.sizes, {}))
             return Stage(f.name, 1, work)
+        if turned := self._turned():
+            return Stage(f.name, self._in_squares(*turned), work)
         # A task is a block of one counter, with all of the short counters inside it.
         block = (
             _TASK_ELEMENTS if not self.reduced else _TASK_ELEMENTS * 4 if self.unrolled else self.lanes * 4
@@ -211,10 +260,7 @@ class Nest:
         if blocked >= 0:
             whole = extents[blocked]
             extents[blocked:] = [1 if is_nonnegative(block - whole) else ceil_div(whole, block)]
-        with f.loop(frame.begin, frame.end) as task:
-            position = counter("task", numel(extents))
-            sizes = frame.sizes.bound({str(position): task})
-            indices = [sizes(position // numel(extents[i + 1 :]) % n) for i, n in enumerate(extents)]
+        with frame.tasks(extents) as indices:
             point = Lanes(frame, frame.sizes.bound(dict(zip(map(str, self.kept), indices))), {})
             if blocked < 0:
                 self._row(point)
@@ -225,6 +271,57 @@ class Nest:
                 # With the channels outermost, a depthwise filter stays in registers.
                 self._rows(loops[-1:] + loops[:-1] if self.reduced else loops, point)
         return Stage(f.name, numel(extents), work)
+
+    def _turned(self) -> tuple[Expr, list[Node]] | None:
+        """Loads that lie along another counter than the vectors do, with that counter."""
+        if self.reduced or self.vector is None or self.lanes < 4:
+            return None
+        for across in (c for c in self.kept[:-1] if estimate(extent_of(c)) >= self.lanes // 2):
+            loads = [
+                node
+                for node in self.nodes
+                if node.kind == "load"
+                and node.place
+                and not node.args
+                and node.dtype.itemsize * self.lanes == self.spec.target.vector_bytes
+                and slope(node.place.address, across) == 1
+                and (step := slope(node.place.address, self.vector)) not in (None, 0, 1)
+                and not is_interleaved(step, self.lanes)
+            ]
+            if loads:
+                return across, loads[:_MAX_TURNED]
+        return None
+
+    def _in_squares(self, across: Expr, loads: list[Node]) -> Size:
+        """A task transposes a square of each of `loads`, and then reads it by rows. Gives the tasks."""
+        frame, f, along = self.frame, self.frame.function, self.kept[-1]
+        counters = [*(c for c in self.kept[:-1] if c is not across), across, along]
+        extents = [ceil_div(extent_of(c), _SQUARE) if c in counters[-2:] else extent_of(c) for c in counters]
+        with frame.tasks(extents) as (*indices, row_block, column_block):
+            row, column = row_block * _SQUARE, column_block * _SQUARE
+            sizes = frame.sizes.bound(dict(zip(map(str, counters), [*indices, row, column])))
+            rows, columns = ((sizes(extent_of(c)) - sizes(c)).apply("min", _SQUARE) for c in (across, along))
+            squares = {}
+            for node in loads:
+                assert node.place
+                vector, address = stored_type(node.dtype).vector(self.lanes), node.place.address
+                squares[node] = f.stack_array(vector, _SQUARE * _SQUARE)
+                routine = pack_panel(
+                    self.spec.module, Tile(vector, 1, _SQUARE // self.lanes, False), "columns"
+                )
+                source = frame.buffers[node.place.buffer].at(sizes(address), vector)
+                f.call(routine, source, squares[node], rows, columns, 1, sizes(slope(address, along) or 0))
+
+            def visit(point: Lanes) -> None:
+                offset = (point.sizes(across) - row) * _SQUARE + point.sizes(along) - column
+                for node, square in squares.items():
+                    vector = stored_type(node.dtype).vector(self.lanes)
+                    point.values[node] = from_stored(square.at(offset, vector).load(vector), node.dtype)
+                self._row(point)
+
+            inner = partial(self._sweep, along=along, start=column, stop=column + columns, visit=visit)
+            self._sweep(Lanes(frame, sizes, {}), across, row, row + rows, inner)
+        return numel(extents)
 
     def _whole(self, counter: Expr) -> _Loop:
         return counter, 0, self.frame.sizes(extent_of(counter))

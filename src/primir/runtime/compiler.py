@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -93,9 +94,10 @@ def with_prepared(weights: Mapping[str, np.ndarray], preparation: Graph) -> dict
 
 
 def _parse_own(text: str) -> Graph:
-    return parse_graph(
-        text, lambda op, given, rank: Attrs({name: spec.default for name, spec in op.attrs.items()}, **given)
-    )
+    def with_defaults(op: OpDef, given: Mapping[str, Any], rank: int) -> Attrs:
+        return Attrs({name: spec.default for name, spec in op.attrs.items()}, **given)
+
+    return parse_graph(text, with_defaults, check=lambda op: None)
 
 
 def _is_built_in(op: OpDef) -> bool:

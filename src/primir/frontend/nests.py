@@ -43,9 +43,9 @@ def leaf_names(root: str, tree: Tree) -> list[str]:
 
 def unique_names(names: Sequence[str]) -> list[str]:
     seen: dict[str, None] = {}
-    for name in names:
+    for position, name in enumerate(names):
         while name in seen:
-            name += "_"
+            name += f"_{position}"
         seen[name] = None
     return list(seen)
 

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from primir.errors import ArgumentTypeError, Error, FormatError, VerifyError
+from primir.errors import ArgumentTypeError, Error, FormatError, UnsupportedError, VerifyError
 from primir.frontend.nests import unique_names
 from primir.frontend.program import MissingWeight, Program
-from primir.ir import Attrs, Graph, OpDef, TensorType
+from primir.ir import Attrs, Graph, Op, OpDef, TensorType
 from primir.ir.attrs import PythonObject, leaves
 from primir.ir.parser import parse_graph
 from primir.ops.attributes import NORMALIZERS
+from primir.ops.expansion import expansion
+from primir.transforms.decompose import is_composite
 
 __all__ = ["parse"]
 
@@ -29,7 +32,7 @@ def parse(text: str, weights: Mapping[str, Any] | None = None) -> Program:
     if not isinstance(text, str):
         raise ArgumentTypeError(f"parse takes a str, not {type(text).__name__}; pr.load reads files")
     importlib.import_module("primir.kernels.external")  # Declares the kernel dialect.
-    graph = parse_graph(text, _canonical)
+    graph = parse_graph(text, _canonical, _try_decomposition)
     for value, name in zip(graph.inputs, _named([value.name for value in graph.inputs], "input")):
         value.name = name
     names = _named(list(graph.output_names or [""] * len(graph.outputs)), "output")
@@ -50,6 +53,13 @@ def _missing_weights(graph: Graph) -> dict[str, np.ndarray]:
         return {name: MissingWeight.of(type) for name, type in types.items()}
     except ValueError as error:
         raise FormatError(f"a weight is too large: {error}") from None
+
+
+def _try_decomposition(op: Op) -> None:
+    """A composite with a shape rule of its own has not yet shown that it can use its attributes."""
+    if is_composite(op.definition):
+        with suppress(UnsupportedError):  # A kernel may still be registered for it.
+            expansion(op.definition, tuple(value.type for value in op.operands), op.attrs)
 
 
 def _canonical(op: OpDef, given: Mapping[str, Any], rank: int) -> Attrs:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
 
 import numpy as np
 
-from primir.errors import Error, ShapeError, TraceError
+from primir.errors import Error, FormatError, ShapeError, TraceError
 from primir.ir.attrs import NO_ATTRS, Attrs
 from primir.ir.definition import OpDef, definition
 from primir.ir.graph import Graph, Op, Value
@@ -19,6 +21,10 @@ from primir.shape import Relation, Size
 
 Rewriter: TypeAlias = Callable[[Op], Sequence[Value] | None]
 
+MAX_EXPANSION = 1 << 16
+"""How many ops one op of a file may ask for."""
+
+_allowance: ContextVar[tuple[int, Iterator[int]] | None] = ContextVar("allowance", default=None)
 _active: ContextVar[Builder | None] = ContextVar("builder", default=None)
 active_builder = _active.get
 
@@ -28,6 +34,16 @@ def current_builder() -> Builder:
     if builder is None:
         raise _escaped()
     return builder
+
+
+@contextmanager
+def limited_expansion(limit: int = MAX_EXPANSION) -> Iterator[None]:
+    """For an op from a file, whose sizes and attributes may ask its rules for any number of ops."""
+    token = _allowance.set((limit, itertools.count()))
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
 
 
 def _escaped() -> TraceError:
@@ -102,6 +118,8 @@ class Builder:
         attrs: Attrs = NO_ATTRS,
         regions: tuple[Graph, ...] = (),
     ) -> Sequence[Value]:
+        if (allowance := _allowance.get()) and next(allowance[1]) >= allowance[0]:
+            raise FormatError(f"it expands to more than {allowance[0]:,} ops")
         scope = self._scope
         operands = tuple([value if value.scope is scope else self.localize(value) for value in operands])
         tags = current_tags()

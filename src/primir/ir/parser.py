@@ -10,11 +10,12 @@ from typing import Any
 
 from primir.errors import Error, ParseError, VerifyError, suggestion
 from primir.ir.attrs import Attrs
+from primir.ir.builder import limited_expansion
 from primir.ir.definition import OpDef, definition
 from primir.ir.graph import Graph, Op, Value
 from primir.ir.inference import infer
 from primir.ir.provenance import Origin, Tags, check_tags
-from primir.ir.scanner import NAME, Scanner
+from primir.ir.scanner import NAME, Scanner, check_extent
 from primir.ir.types import TensorType
 from primir.ir.verifier import bound_after, bound_inside, bound_on_entry, verify_op, verify_signature
 from primir.shape import Relation
@@ -28,9 +29,9 @@ _RETURN = re.compile(r"return\b")
 _TAGS = re.compile(r'@\((?:"(?:[^"\\\n]|\\.)*+"|[^"()\n#])*+\)')
 
 
-def parse_graph(text: str, canonical: Canonical) -> Graph:
-    """The graph, without arrays for its `weight` ops. Raises `ParseError`."""
-    parser = _Parser(text, canonical)
+def parse_graph(text: str, canonical: Canonical, check: Callable[[Op], None]) -> Graph:
+    """The graph, without arrays for its `weight` ops. Raises `ParseError`, also if `check` refuses an op."""
+    parser = _Parser(text, canonical, check)
     graph = parser.graph("graph", None, set())
     if parser.position < len(parser.text):
         parser.expected("the end of the text")
@@ -57,9 +58,9 @@ class _Declared:
 
 
 class _Parser(Scanner):
-    def __init__(self, text: str, canonical: Canonical) -> None:
+    def __init__(self, text: str, canonical: Canonical, check: Callable[[Op], None]) -> None:
         super().__init__(text)
-        self.canonical = canonical
+        self.canonical, self.check = canonical, check
         self._tags: dict[str, Tags] = {}
 
     @contextmanager
@@ -117,7 +118,7 @@ class _Parser(Scanner):
         start, name = self.position, self.take(NAME, "an op or 'return'")
         with self.blaming(start):
             op_def = definition(name)
-        with self.blaming(start, name):
+        with self.blaming(start, name), limited_expansion():
             operands, given = self.arguments(scope)
             verify_signature(op_def, len(operands), given)
             attrs = self.canonical(op_def, given, operands[0].type.ndim if operands else 0)
@@ -133,11 +134,14 @@ class _Parser(Scanner):
             op.results = tuple([self.define(declared, op, scope) for declared in results])
             scope.symbols = bound_after(op, scope.symbols)
             verify_op(op, scope.symbols, scope.is_region)
+            self.check(op)
         scope.ops.append(op)
 
     def infer(self, op: Op, scope: _Scope) -> tuple[TensorType, ...]:
         """The types of the results. Adds the checks of sizes that the op needs and the text leaves out."""
         types, requirements = infer(op.definition, tuple([v.type for v in op.operands]), op.attrs, op.regions)
+        for type in types:
+            check_extent(type)
         if op.name == "require":
             scope.required.add(Relation(op.attrs["left"], op.attrs["kind"], op.attrs["right"]))
         for relation, message in requirements:

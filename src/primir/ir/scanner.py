@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
-from primir.errors import Error, ParseError
+from primir.errors import Error, FormatError, ParseError
 from primir.ir.attrs import PythonObject
 from primir.ir.types import DTYPES, TensorType
 from primir.shape import parse_shape, parse_size
@@ -27,6 +27,14 @@ _TYPE = re.compile(r"(\w+)\[([^]\n]*)\]")
 _BRACKET = re.compile(r"[()\n]")
 _NEXT_WORD = re.compile(r"%?\w{1,30}|.")
 _WORDS = {"True": True, "False": False, "None": None, **DTYPES}
+
+
+def check_extent(type: TensorType) -> TensorType:
+    if type.ndim > MAX_RANK:
+        raise FormatError(f"a tensor may have at most {MAX_RANK} axes")
+    if any(isinstance(size, int) and size >> 63 for size in type.shape):
+        raise FormatError("a size must be under 2**63")
+    return type
 
 
 class Scanner:
@@ -103,11 +111,7 @@ class Scanner:
             if dtype not in DTYPES:
                 self.fail(f"{dtype!r} is not a dtype; use one of {', '.join(DTYPES)}", start)
             try:
-                if len(shape := parse_shape(sizes)) > MAX_RANK:
-                    self.fail(f"a tensor may have at most {MAX_RANK} axes", start)
-                self._types[text] = TensorType(shape, DTYPES[dtype])
-            except ParseError:
-                raise
+                self._types[text] = check_extent(TensorType(parse_shape(sizes), DTYPES[dtype]))
             except Error as error:
                 self.fail(str(error), start + len(dtype) + 1)
         return self._types[text]

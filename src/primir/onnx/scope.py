@@ -15,6 +15,7 @@ from primir.frontend.importing.limits import MAX_FORKS, MAX_NESTING, MAX_NODES, 
 from primir.frontend.importing.nodes import FAULTS, apply_converter, blamed_on
 from primir.frontend.importing.static import not_static
 from primir.ir import Origin, guard
+from primir.ir.builder import MAX_EXPANSION, limited_expansion
 from primir.onnx.model import Attribute, Body, Function, Model, Node
 from primir.onnx.registry import Narrow, converter_for, stored
 from primir.onnx.standard import standard_function
@@ -103,8 +104,10 @@ class Scope:
         node = call.node
         if next(self.emitted) > MAX_NODES:
             raise FormatError(f"with its functions and loops expanded it has more than {MAX_NODES:,} nodes")
+        has_body = any(isinstance(attribute.value, Body) for attribute in node.attributes.values())
+        limit = MAX_NODES if has_body else MAX_EXPANSION
         try:
-            with guard(origin=self._origin_of(node)):
+            with guard(origin=self._origin_of(node)), limited_expansion(limit):
                 results = self._convert(call, list(map(self._value, node.inputs)))
             results = results if isinstance(results, tuple) else (results,)
             if any(node.outputs[len(results) :]):

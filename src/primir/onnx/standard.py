@@ -25,11 +25,14 @@ def standard_function(
         for name, attribute in attributes.items():
             call.attribute.append(attribute.proto)
             call.attribute[-1].name = name
-        text = schema.get_context_dependent_function_with_opset_version(
-            _nearest(schema.context_dependent_function_opset_versions, opset),
-            call.SerializeToString(),
-            [_type_of(x).SerializeToString() for x in inputs],
-        )
+        version = _nearest(schema.context_dependent_function_opset_versions, opset)
+        types = [_type_of(x).SerializeToString() for x in inputs]
+        try:
+            text = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+            raise ValueError(error) from None
     else:
         text = schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, opset))
     function = read_function(onnx.FunctionProto.FromString(text))

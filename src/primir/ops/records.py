@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -15,6 +15,9 @@ from primir.errors import FormatError, suggestion
 from primir.ir.definition import IMPLICIT_ATTRS, AttrSpec, OpDef, OperandSpec
 from primir.ops.attributes import NORMALIZERS
 from primir.ops.promotion import DTYPE_CLASSES
+
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1 << 18, 1 << 17, 16
+_MAX_NUMBER = 100
 
 TRAITS = {
     "elementwise": "each result element depends on the operands' elements at the same index",
@@ -60,7 +63,7 @@ def read_records(path: str | os.PathLike[str], namespace: str) -> list[Record]:
     """Top-level keys that start with `_` only hold anchors."""
     path = Path(path)
     try:
-        entries = _load(path.read_bytes())
+        entries = _load(path.read_bytes(), path.is_relative_to(Path(__file__).parent.parent))
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -69,8 +72,12 @@ def read_records(path: str | os.PathLike[str], namespace: str) -> list[Record]:
         raise FormatError(f"{where}: {' '.join(filter(None, (error.problem, error.context)))}") from None
     except yaml.YAMLError as error:
         raise FormatError(f"{path} is not text in UTF-8: {str(error).splitlines()[0]}") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise FormatError(f"{path}: lists and mappings may nest at most {MAX_DEPTH} deep") from None
+    except FormatError as error:
         raise FormatError(f"{path}: {error}") from None
+    except (ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        raise FormatError(f"{path}: a value is not what its form or its tag promises: {error}") from None
     if not isinstance(entries, dict):
         raise FormatError(f"{path}: expected a mapping from op names to records")
     records = []
@@ -83,22 +90,45 @@ def read_records(path: str | os.PathLike[str], namespace: str) -> list[Record]:
     return records
 
 
-def _load(data: bytes) -> Any:
-    """As `yaml.safe_load`, which would let a key that is given twice replace its first value."""
-    loader = yaml.CSafeLoader(data)
+def _load(data: bytes, trusted: bool) -> Any:
+    """As `yaml.safe_load`, but within limits, and a key that is given twice does not replace the first."""
+    if len(data) > MAX_BYTES:
+        raise FormatError(f"a file of records may have at most {MAX_BYTES:,} bytes")
+    # The C loader is quicker, but recurses without a limit.
+    loader = yaml.CSafeLoader(data) if trusted else yaml.SafeLoader(data)
     root = loader.get_single_node()
-    nodes, seen = [root], set()
-    for node in nodes:
-        if isinstance(node, yaml.MappingNode) and node not in seen:
-            seen.add(node)
-            keys = set()
-            for key, value in node.value:
-                if str(key.value) in keys:
-                    problem = f"the key {key.value!r} is given twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                keys.add(str(key.value))
-                nodes.append(value)
+    level, count = [root] if root else [], 0
+    for _ in range(MAX_DEPTH):
+        inner = []
+        for node in level:
+            inner += _children(node)
+            if count + len(inner) > MAX_VALUES:
+                raise FormatError(f"with its aliases written out it has more than {MAX_VALUES:,} values")
+        level, count = inner, count + len(inner)
+    if level:
+        raise RecursionError
     return root and loader.construct_document(root)
+
+
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.ScalarNode):
+        if len(node.value) > _MAX_NUMBER and node.tag.endswith((":int", ":float")):
+            _refuse("this number is too long", node)
+        return []
+    if isinstance(node, yaml.SequenceNode):
+        return node.value
+    keys = set()
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            _refuse("a key must be a name", key)
+        if key.value in keys:
+            _refuse(f"the key {key.value!r} is given twice", key)
+        keys.add(key.value)
+    return [part for pair in node.value for part in pair]
+
+
+def _refuse(problem: str, node: yaml.Node) -> NoReturn:
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _record(name: str, entry: Any, dialect: str, namespace: str) -> Record:

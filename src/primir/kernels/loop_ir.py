@@ -132,6 +132,13 @@ class Reg:
     def shuffle(self, other: Reg, picks: Sequence[int]) -> Reg:
         return self.function.pure("shuffle", self.type.vector(len(picks)), self, other, detail=tuple(picks))
 
+    def across(self, combine: Callable[[Reg, Reg], Reg]) -> Reg:
+        """The lanes combined into a scalar, half with half."""
+        x = self
+        while half := x.type.lanes // 2:
+            x = combine(*(x.shuffle(x, range(start, start + half)) for start in (0, half)))
+        return x
+
     def any(self) -> Reg:
         return self if self.type.lanes == 1 else self.function.pure("any", BIT, self)
 

@@ -493,7 +493,4 @@ class _Total:
         combine, total = COMBINE[self.name], (self.wide or self.partial).get()
         if self.nan:
             total = combine(total, self.nan.get())
-        while across_lanes and (half := total.type.lanes // 2):
-            low, high = (total.shuffle(total, range(start, start + half)) for start in (0, half))
-            total = combine(low, high)
-        return convert(total, self.node.dtype)
+        return convert(total.across(combine) if across_lanes else total, self.node.dtype)

@@ -13,13 +13,23 @@ from primir.kernels.elements import cost_of, stored_type
 from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_ragged
 from primir.kernels.indices import Matrix, Sizes, Strided
 from primir.kernels.loop_ir import I64, Reg
-from primir.kernels.micro_kernels import CACHE_LINE, TABLE_SLACK, Tile, multiply_panel, pack_panel, tabulate
+from primir.kernels.micro_kernels import (
+    CACHE_LINE,
+    TABLE_SLACK,
+    Tile,
+    multiply_dots,
+    multiply_panel,
+    pack_panel,
+    tabulate,
+)
 from primir.kernels.target import Target
 from primir.ops.core.views import numel
 from primir.shape import Size, ceil_div, estimate, exact_quotient, is_nonnegative, max_size, symbol
 
 _DEPTH_BLOCK = 384
 _ROW_BLOCK = 128
+_MAX_DOTTED_ROWS = 3
+_ROWS_PER_READ = 4
 _L1_BYTES = 1 << 15
 # Rows of the second operand that lie further apart than this fight over cache sets, and are packed.
 _NEAR_BYTES = 512
@@ -79,6 +89,16 @@ class _Operand(NamedTuple):
         return _Operand(self.buffer, self.layout.transposed)
 
 
+class _Task(NamedTuple):
+    """A block of the product, and where it goes."""
+
+    sizes: Sizes
+    rows: Reg
+    columns: Reg
+    c: Reg
+    c_row: Reg
+
+
 def matmul_kernel(spec: KernelSpec) -> list[Stage]:
     return [_Matmul(spec).emit()]
 
@@ -105,6 +125,7 @@ class _Matmul:
         self.a, self.b = (_Operand(*body.matrix(value)) for value in op.operands)
         address = self.stores[0].place.address
         self.tabled = not self.a.layout.is_strided
+        self.depth_table: Reg | None = None
         if not (spec.packed or self.tabled) and columns_are_outer(
             slope(address, self.row), slope(address, self.column), rows, columns
         ):
@@ -114,12 +135,14 @@ class _Matmul:
         self.rows, self.columns = rows, columns
         self.tile = choose_tile(spec.target, self.dtype, rows, columns, self.depth)
         self.packs = not spec.packed and not self._reads_in_place()
-        self.block = (_ROW_BLOCK * (2 if self.packs else 1)) // self.tile.rows * self.tile.rows
-        if isinstance(rows, int) and rows <= self.block * 3 // 2:
-            self.block = max(rows, 1)
         trivial = all(node.kind == "given" or (node.op and node.op.name == "copy") for node in self.nodes)
         dense = slope(address, self.column) == 1 or columns == 1
         self.direct = trivial and len(self.stores) == 1 and dense and slope(address, self.row) is not None
+        # A panel is packed once for each block, and a block that waits for its epilogue should stay in cache.
+        height = _ROW_BLOCK * (1 if not self.packs else 4 if self.direct else 2)
+        self.block = height // self.tile.rows * self.tile.rows
+        if isinstance(rows, int) and rows <= self.block * 3 // 2:
+            self.block = max(rows, 1)
 
     def _reads_in_place(self) -> bool:
         row_stride, column_stride = self.b.layout.strides
@@ -129,50 +152,34 @@ class _Matmul:
 
     def emit(self) -> Stage:
         self.frame = frame = Frame(self.spec, "matmul")
-        f, width = frame.function, self.tile.width
-        panels, blocks = (
-            ceil_div(self.columns, width),
-            1 if is_nonnegative(self.block - self.rows) else ceil_div(self.rows, self.block),
-        )
-        tasks = self.batches * blocks * panels
+        f, tile = frame.function, self.tile
+        blocks = 1 if is_nonnegative(self.block - self.rows) else ceil_div(self.rows, self.block)
+        grid = [self.batches, blocks, ceil_div(self.columns, tile.width)]
         # Blocks are equally high, so that threads finish together.
-        height = (frame.sizes(self.rows) - 1) / frame.sizes(
-            max_size(blocks, 1) * self.tile.rows
-        ) * self.tile.rows + self.tile.rows
-        self.depth_table = (
-            self._table(self.a.layout.columns, f.constant(0), frame.sizes(self.depth), _DEPTH_BLOCK)
-            if self.tabled and is_nonnegative(_DEPTH_BLOCK - self.depth)
-            else None
-        )
-        with f.loop(frame.begin, frame.end) as task:
-            position = symbol("#task", tasks)
-            sizes = frame.sizes.bound({str(position): task})
-            first_row, first_column = (
-                sizes(position // panels % blocks) * height if blocks != 1 else sizes(0),
-                sizes(position % panels * width),
+        height = ceil_div(self.rows, blocks * tile.rows) * tile.rows if blocks != 1 else self.rows
+        if self.tabled and is_nonnegative(_DEPTH_BLOCK - self.depth):
+            self.depth_table = self._table(
+                self.a.layout.columns, f.constant(0), frame.sizes(self.depth), _DEPTH_BLOCK
             )
-            counters = {
-                self.batch: sizes(position // (panels * blocks)),
-                self.row: first_row,
-                self.column: first_column,
-            }
-            sizes = frame.sizes.bound({str(name): value for name, value in counters.items()})
-            rows = sizes(self.rows) if blocks == 1 else (sizes(self.rows) - first_row).apply("min", height)
+        with frame.tasks(grid) as (batch, block, panel):
+            row, column = block * frame.sizes(height) if blocks != 1 else block, panel * tile.width
+            sizes = frame.sizes.bound({str(self.batch): batch, str(self.row): row, str(self.column): column})
+            rows = sizes(self.rows) if blocks == 1 else (sizes(self.rows) - row).apply("min", sizes(height))
             columns = (
-                (sizes(self.columns) - first_column).apply("min", width) if self.tile.masked else sizes(width)
+                (sizes(self.columns) - column).apply("min", tile.width) if tile.masked else sizes(tile.width)
             )
             if self.direct:
                 place = self.stores[0].place
-                c = frame.buffers[place.buffer].at(sizes(place.address), self.tile.vector)
-                self._product(sizes, rows, columns, c, sizes(slope(place.address, self.row) or 0))
+                c = frame.buffers[place.buffer].at(sizes(place.address), tile.vector)
+                self._product(_Task(sizes, rows, columns, c, sizes(slope(place.address, self.row) or 0)))
             else:
-                c = f.stack_array(self.tile.vector, self.block * width)
-                self._product(sizes, rows, columns, c, f.constant(width))
+                c = f.stack_array(tile.vector, self.block * tile.width)
+                self._product(_Task(sizes, rows, columns, c, f.constant(tile.width)))
                 self._epilogue(sizes, rows, columns, c)
         cost = self.depth + 2 * sum(cost_of(node.op) for node in self.nodes if node.op)
-        return Stage(
-            f.name, tasks, self.batches * self.rows * self.columns * cost // (2 * self.tile.vector.lanes)
-        )
+        # However few the rows, the second operand has to be read.
+        work = self.batches * (self.rows + _ROWS_PER_READ) * self.columns * cost // (2 * tile.vector.lanes)
+        return Stage(f.name, numel(grid), work)
 
     def _start(self, operand: _Operand, sizes: Sizes, offset: Size) -> Reg:
         address = operand.layout.batch.address(self.batch) + offset
@@ -184,58 +191,95 @@ class _Matmul:
         f.call(tabulate(self.spec.module, len(axes.shape)), table, first, count, *numbers)
         return table
 
-    def _product(self, sizes: Sizes, rows: Reg, columns: Reg, c: Reg, c_row: Reg) -> None:
-        f, tile, module = self.frame.function, self.tile, self.spec.module
-        depth = sizes(self.depth)
-        if self.spec.packed:
-            column = self.batch * ceil_div(self.columns, tile.width) * tile.width + self.column
-            b = self.frame.buffers[self.b.buffer].at(sizes(column * self.depth), tile.vector)
-            b_step = f.constant(tile.width)
-        else:
-            row_stride, column_stride = self.b.layout.strides
-            b, b_step = self._start(self.b, sizes, self.column * column_stride), sizes(row_stride)
+    def _product(self, task: _Task) -> None:
+        (a_row, a_step), (b_step, b_row) = self.a.layout.strides, self.b.layout.strides
+        is_large = estimate(self.depth * self.columns) * self.dtype.itemsize > _L1_BYTES
+        may_be_few = not is_nonnegative(self.rows - _MAX_DOTTED_ROWS - 1)
+        if not (self.packs and not self.tabled and a_step == b_step == 1 and is_large and may_be_few):
+            return self._by_panels(task)
+        f, sizes = self.frame.function, task.sizes
+        with f.when(sizes(self.rows) <= _MAX_DOTTED_ROWS):
+            a, b = (
+                self._start(self.a, sizes, self.row * a_row),
+                self._start(self.b, sizes, self.column * b_row),
+            )
+            extents, strides = (
+                (task.rows, sizes(self.depth), task.columns),
+                (sizes(a_row), sizes(b_row), task.c_row),
+            )
+            f.call(multiply_dots(self.spec.module, self.tile.vector), a, b, task.c, *extents, *strides)
+        with f.otherwise():
+            self._by_panels(task)
+
+    def _by_panels(self, task: _Task) -> None:
+        f, tile, sizes = self.frame.function, self.tile, task.sizes
         if self.tabled:
-            a = self._start(self.a, sizes, 0)
-            a_row = self._table(self.a.layout.rows, sizes(self.row), rows, self.block)
+            a, a_row = (
+                self._start(self.a, sizes, 0),
+                self._table(self.a.layout.rows, sizes(self.row), task.rows, self.block),
+            )
         else:
             a = self._start(self.a, sizes, self.row * self.a.layout.strides[0])
             a_row, a_step = map(sizes, self.a.layout.strides)
         # An empty sum still has to store its zeros.
         with f.loop(0, sizes(max_size(self.depth, 1)), _DEPTH_BLOCK) as k:
-            count = depth if k.constant == 0 else (depth - k).apply("min", _DEPTH_BLOCK)
+            count = (
+                sizes(self.depth) if k.constant == 0 else (sizes(self.depth) - k).apply("min", _DEPTH_BLOCK)
+            )
             if self.tabled:
                 a_step = (
-                    self.depth_table
-                    if self.depth_table is not None
-                    else self._table(self.a.layout.columns, k, count, _DEPTH_BLOCK)
+                    self._table(self.a.layout.columns, k, count, _DEPTH_BLOCK)
+                    if self.depth_table is None
+                    else self.depth_table
                 )
-            b_block = b.at(k * b_step, tile.vector)
-            if self.packs:
-                layout = "rows" if column_stride == 1 else "columns" if row_stride == 1 else "neither"
-                panel = f.stack_array(tile.vector, _DEPTH_BLOCK * tile.width)
-                f.call(
-                    pack_panel(module, tile, layout),
-                    b_block,
-                    panel,
-                    count,
-                    columns,
-                    b_step,
-                    sizes(column_stride),
-                )
-                b_block = panel
-            strides = (f.constant(tile.width) if self.packs else b_step, c_row)
-            ahead, pace = b_block.at(count * tile.width, tile.vector), self._pace(rows)
-            for height, first, many in self._row_groups(rows):
+            b, b_step = self._panel(task, k, count)
+            prefetch = (
+                b.at(count * tile.width, tile.vector),
+                self._pace(task.rows),
+                self._reach(sizes, count),
+            )
+            for height, first, rows in self._row_groups(task.rows):
                 routine = multiply_panel(
-                    module, tile._replace(rows=height), bool(self.spec.packed), self.tabled
+                    self.spec.module, tile._replace(rows=height), bool(self.spec.packed), self.tabled
                 )
-                a_block, a_rows = (
-                    (a, a_row.at(first))
-                    if self.tabled
-                    else (a.at(first * a_row + k * a_step, tile.vector), a_row)
-                )
-                pointers = (a_block, b_block, c.at(first * c_row, tile.vector))
-                f.call(routine, *pointers, many, count, columns, a_rows, a_step, *strides, k, ahead, pace)
+                a_first = a if self.tabled else a.at(first * a_row + k * a_step, tile.vector)
+                strides = (a_row.at(first) if self.tabled else a_row, a_step, b_step, task.c_row)
+                c = task.c.at(first * task.c_row, tile.vector)
+                f.call(routine, a_first, b, c, rows, count, task.columns, *strides, k, *prefetch)
+
+    def _panel(self, task: _Task, k: Reg, count: Reg) -> tuple[Reg, Reg]:
+        """`count` rows of the second operand from `k` on, ready for a micro-kernel, and their stride."""
+        f, tile, sizes = self.frame.function, self.tile, task.sizes
+        if self.spec.packed:
+            column = self.batch * ceil_div(self.columns, tile.width) * tile.width + self.column
+            start = sizes(column * self.depth) + k * tile.width
+            return self.frame.buffers[self.b.buffer].at(start, tile.vector), sizes(tile.width)
+        row_stride, column_stride = self.b.layout.strides
+        b = self._start(self.b, sizes, self.column * column_stride).at(k * sizes(row_stride), tile.vector)
+        if not self.packs:
+            return b, sizes(row_stride)
+        layout = "rows" if column_stride == 1 else "columns" if row_stride == 1 else "neither"
+        panel = f.stack_array(tile.vector, _DEPTH_BLOCK * tile.width)
+        # What is read only once is read in place.
+        copies = task.rows > (tile.rows if layout == "rows" else 0)
+        with f.when(copies):
+            f.call(
+                pack_panel(self.spec.module, tile, layout),
+                b,
+                panel,
+                count,
+                task.columns,
+                sizes(row_stride),
+                sizes(column_stride),
+            )
+        return copies.select(panel, b), copies.select(tile.width, sizes(row_stride))
+
+    def _reach(self, sizes: Sizes, count: Reg) -> Reg:
+        """Bytes to prefetch of each of the next tile's rows, if those are too many to be in cache."""
+        if self.tabled or self.a.layout.strides[1] != 1:
+            return sizes(0)
+        is_large = sizes(self.rows * self.depth * self.dtype.itemsize) > self.spec.target.l2_bytes
+        return is_large.select(count * self.dtype.itemsize, 0)
 
     def _pace(self, rows: Reg) -> Reg:
         """Bytes to prefetch per step, so that the next panel arrives as the last row tile ends."""

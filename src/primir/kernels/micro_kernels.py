@@ -7,6 +7,8 @@ from primir.kernels.maths import fma
 
 CACHE_LINE = 64
 TABLE_SLACK = 8
+_ROWS_AHEAD = 16
+_DOTS_AT_ONCE = 8
 
 
 class Tile(NamedTuple):
@@ -27,6 +29,7 @@ def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -
     """`c = a @ b`, or `c += a @ b`, for any number of rows and one tile's width of columns.
 
     While it computes, it can pull the next panel into cache, from `ahead` on, `pace` bytes per step.
+    Before each tile it prefetches `reach` bytes of each row of the next.
     If `tabled`, the two strides of `a` are instead tables with the offset of each row and of each column.
     """
     flags = "m" * tile.masked + "p" * prefetches + "t" * tabled
@@ -34,9 +37,9 @@ def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -
     if name in module.functions:
         return name
     f = module.define(
-        name, [POINTER] * 3 + [I64] * 3 + [POINTER if tabled else I64] * 2 + [I64] * 3 + [POINTER, I64]
+        name, [POINTER] * 3 + [I64] * 3 + [POINTER if tabled else I64] * 2 + [I64] * 3 + [POINTER, I64, I64]
     )
-    a, b, c, rows, depth, columns, a_row, a_step, b_step, c_row, accumulate, ahead, pace = f.parameters
+    a, b, c, rows, depth, columns, a_row, a_step, b_step, c_row, accumulate, ahead, pace, reach = f.parameters
     vector, lanes = tile.vector, tile.vector.lanes
     masks = [f.lanes_below(columns - v * lanes, lanes) if tile.masked else None for v in range(tile.vectors)]
     upcoming = f.cell(ahead)
@@ -44,6 +47,10 @@ def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -
         # Rows past the end repeat the last one, so that one body serves every count.
         numbers = [(first + r).apply("min", rows - 1) if r else first for r in range(tile.rows)]
         a_rows = [a.at(a_row.at(number).load() if tabled else number * a_row, vector) for number in numbers]
+        if not tabled:
+            with f.loop(0, reach, CACHE_LINE) as line:
+                for a_pointer in a_rows:
+                    f.effect("prefetch", None, a_pointer.at(tile.rows * a_row, vector).at(line, BYTE))
         sums = [[f.cell(0, vector) for _ in masks] for _ in numbers]
         offset, b_row = f.cell(0), f.cell(b)
         with f.loop(0, depth) as k:
@@ -72,6 +79,26 @@ def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -
     return name
 
 
+def multiply_dots(module: Module, vector: Type) -> str:
+    """`c = a @ b.T`, as one dot product for each element. For a row or two, that beats transposing `b`."""
+    name = f"dots_f{vector.bits}"
+    if name in module.functions:
+        return name
+    f = module.define(name, [POINTER] * 3 + [I64] * 6)
+    a, b, c, rows, depth, columns, a_row, b_row, c_row = f.parameters
+    with f.loop(0, columns, _DOTS_AT_ONCE) as first, f.loop(0, rows) as row:
+        numbers = [(first + j).apply("min", columns - 1) for j in range(_DOTS_AT_ONCE)]
+        sums = [f.cell(0, vector) for _ in numbers]
+        with f.loop(0, depth, vector.lanes) as k:
+            mask = f.lanes_below(depth - k, vector.lanes)
+            x = a.at(row * a_row, vector).at(k, vector).load(vector, mask)
+            for number, total in zip(numbers, sums):
+                total.set(fma(x, b.at(number * b_row, vector).at(k, vector).load(vector, mask), total.get()))
+        for number, total in zip(numbers, sums):
+            c.at(row * c_row + number, vector).store(total.get().across(Reg.__add__))
+    return name
+
+
 def pack_panel(module: Module, tile: Tile, layout: str) -> str:
     """Copies `depth` rows of up to a tile's width into a dense panel, padded with zeros.
 
@@ -97,6 +124,8 @@ def pack_panel(module: Module, tile: Tile, layout: str) -> str:
         return name
     with f.loop(0, depth) as row:
         start = source.at(row * row_stride, vector)
+        for line in range(0, tile.width * vector.bits // 8 + 1, CACHE_LINE) if layout == "rows" else ():
+            f.effect("prefetch", None, start.at(_ROWS_AHEAD * row_stride, vector).at(line, BYTE))
         for first in range(0, tile.width, lanes):
             at = first if layout == "rows" else (f.lane_numbers(I64.vector(lanes)) + first) * column_stride
             x = start.at(at, vector).load(vector, f.lanes_below(columns - first, lanes))

@@ -1,4 +1,4 @@
-"""The models of tests/paddle_models, which tools/make_paddle_fixtures.py saved, and changed copies of them."""
+"""The models that tools/make_paddle_fixtures.py saved, and changed copies of them."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Damages the fixtures at random. Each copy must load or raise a `pr.Error`, within caps on time and memory.
+"""Damages the fixtures at random. Each must give a result or a `pr.Error`, within caps on time and memory.
 
 python -m tests.paddle_import.fuzz FIRST_SEED COUNT
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 import primir as pr
 from primir.ir import verify
 from primir.paddle.importer import supported_op_types
-from tests.paddle_import.fixtures import NAMES, copy, document
+from tests.paddle_import.fixtures import NAMES, calls, copy, document
 
 NUMBERS = [0, 1, -1, 2, 3, -2, 7, 100, 2**20, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63), 10**30]
 OTHERS = [None, True, 0.5, -0.0, 1e300, "", "NHWC", "SAME", [], {}, [[]], [1, 2, 3], {"%": 1}]
@@ -73,7 +73,15 @@ def outcome(seed, folder):
     except pr.Error:
         return "refused"
     verify(program.graph)
-    return "loaded"
+    # A changed loop may rightly never end.
+    call = calls(name)[0]
+    if b"1.while" in path.read_bytes() or any(port.name not in call for port in program.inputs):
+        return "loaded"
+    try:
+        pr.Program(program.graph, "reference")(*(call[port.name] for port in program.inputs))
+    except pr.Error:
+        return "failed to run"
+    return "ran"
 
 
 def time_out(*_):
@@ -90,10 +98,10 @@ def main(first, count):
             try:
                 tally[outcome(seed, Path(folder))] += 1
             except Exception:
-                tally["failed"] += 1
+                tally["crashed"] += 1
                 print(f"seed {seed}:", traceback.format_exc(-3), flush=True)
     print(dict(tally))
-    return bool(tally["failed"])
+    return bool(tally["crashed"])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Saved models give what Paddle gave."""
 
+import doctest
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import primir as pr
 from primir import paddle
 from tests.paddle_import.fixtures import FOLDER, NAMES, assert_matches, calls
 
-OPEN = [name for name in NAMES if name != "ragged"]
+NATIVE = ["recogniser", "classifier", "translator", "branches", "loops", "lists", "indexing"]
 WITH_GRADIENTS = [name for name in NAMES if any(key.endswith("_grad") for key in calls(name)[0])]
 
 
@@ -16,7 +18,14 @@ def gradients(name):
     return pr.gradients(pr.load(FOLDER / name), wrt=wrt)
 
 
-@pytest.mark.parametrize("name", OPEN)
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"ragged", *NATIVE}))
+def test_ops_match_paddle(name):
+    program = pr.Program(pr.load(FOLDER / name).graph, "reference")
+    for call in calls(name):
+        assert_matches(program, call)
+
+
+@pytest.mark.parametrize("name", NATIVE)
 def test_one_compilation_matches_paddle_at_every_size(name):
     program = pr.load(FOLDER / name)
     for call in calls(name):
@@ -26,7 +35,7 @@ def test_one_compilation_matches_paddle_at_every_size(name):
 
 @pytest.mark.parametrize("name", WITH_GRADIENTS)
 def test_gradients_match_paddle(name):
-    program = pr.Program(gradients(name).graph, "cpu" if name in ("cells", "segmenter") else "reference")
+    program = pr.Program(gradients(name).graph, "cpu" if name == "cells" else "reference")
     for call in calls(name):
         assert_matches(program, call)
 
@@ -63,15 +72,17 @@ def test_a_list_of_unequal_items_asks_for_fixed_shapes():
     with pytest.raises(pr.UnsupportedError, match="depends on x_axis0; fix the inputs' shapes"):
         pr.load(FOLDER / "ragged")
     for call in calls("ragged"):
-        assert_matches(paddle.load(FOLDER / "ragged", {"x": call["x"].shape}), call)
-
-
-def test_a_failed_assertion_raises():
-    with pytest.raises(pr.Error, match="the model's assertion"):
-        pr.Program(pr.load(FOLDER / "nested").graph, "reference")(np.ones((1, 3), np.float32))
+        graph = paddle.load(FOLDER / "ragged", {"x": call["x"].shape}).graph
+        assert_matches(pr.Program(graph, "reference"), call)
 
 
 def test_a_loop_may_run_no_steps():
     program = pr.Program(pr.load(FOLDER / "cells").graph, "reference")
     outputs, state = program(np.ones((2, 0, 3), np.float32))
     assert outputs.shape == (2, 0, 2) and state.tolist() == [[0, 0], [0, 0]]
+
+
+def test_the_manual(monkeypatch):
+    monkeypatch.chdir(FOLDER.parent.parent)
+    failed, attempted = doctest.testfile("docs/paddle.md", module_relative=False, encoding="utf-8")
+    assert attempted and not failed

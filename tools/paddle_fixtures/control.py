@@ -41,7 +41,6 @@ def lists(x):
 
 
 def nested(x):
-    assert x.shape[0] > 1
     pairs, total = [], paddle.zeros([1])
     for i in range(x.shape[0]):
         total = total + x[i]

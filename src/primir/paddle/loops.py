@@ -59,7 +59,8 @@ def _native(step: Step, going: Tensor, state: State, can_unroll: bool) -> State:
         return [Reserved(roomy[i], x.length) if i in growing else x for i, x in enumerate(state)]
 
     lengths = {i: size_of(state[i].length) for i in growing}
-    traced, leaves = _trace(step, reserved({i: length + 1 for i, length in lengths.items()}))
+    start = reserved({i: length + 1 for i, length in lengths.items()})
+    traced, leaves = _trace(step, start)
     if can_unroll and traced.graph.output_types[1:] != [x.type for x in leaves]:
         raise NotStatic("its steps may differ in shape")
     steps = _counted(traced, going, leaves)
@@ -67,7 +68,10 @@ def _native(step: Step, going: Tensor, state: State, can_unroll: bool) -> State:
         return _rebuilt(
             state, _run(traced, going, leaves)[1] if steps is None else _scan(traced, steps, leaves)
         )
-    if steps is not None and None not in growth.values():
+    before, after = (
+        _rebuilt(start, values) for values in (traced.graph.inputs[: len(leaves)], traced.graph.outputs[1:])
+    )
+    if steps is not None and all(_is_steady(before[i].rows, after[i].rows) and growth[i] for i in growing):
         capacities = {i: lengths[i] + steps * growth[i] for i in growing}
     else:
         steps, capacities = _measured(step, going, state, growing)
@@ -84,7 +88,16 @@ def _last_item(items: TensorList) -> Tensor:
     if isinstance(items, Items) and items.items:
         return items.items[-1]
     rows = items.stacked() if isinstance(items, Items) else items[0]
+    if isinstance(items, Items) and 0 in rows.sizes[1:]:
+        raise NotStatic("the first step does not show the shape of a list's items")
     return Zero(rows.type.with_shape(rows.sizes[1:]))
+
+
+def _is_steady(before: Value, after: Value) -> bool:
+    """Whether every step writes as many rows, with no branch or inner loop to decide that."""
+    while written := after.made_by("scatter"):
+        after = written.operands[0]
+    return after is before
 
 
 def _changes_type(x: Tensor, y: Any) -> bool:
@@ -100,7 +113,7 @@ def _trace(step: Step, state: State) -> tuple[Traced, list[Tensor]]:
     return trace_inner(step, tree, leaves), leaves
 
 
-def _rebuilt(like: State, leaves: list[Tensor]) -> State:
+def _rebuilt(like: State, leaves: list[Any]) -> State:
     return flatten(like)[1].unflatten(leaves)  # type: ignore[return-value]
 
 

@@ -26,7 +26,7 @@ def with_own_places(indices: Tensor, axis: int) -> list[Tensor]:
     return broadcast_together(lines)
 
 
-def scatter(x: Tensor, places: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
+def scatter(x: Tensor, places: list[Tensor], updates: Any, reduction: str) -> Tensor:
     if reduction == "mean":
         wide = FLOAT64 if is_float(x.dtype) else np.dtype(f"{x.dtype.kind}8")
         total = scatter(cast(x, wide), places, cast(updates, wide), "add")

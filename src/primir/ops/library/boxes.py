@@ -10,9 +10,19 @@ import numpy as np
 
 from primir.ir.types import FLOAT64, INT64
 from primir.ops.core.elementwise import abs, exp, log, maximum, minimum, where
-from primir.ops.core.reduction import max, min, prod, sort_order
-from primir.ops.core.sources import iota
-from primir.ops.core.views import concat, expand_dims, flip, moveaxis, reshape, stack
+from primir.ops.core.gather import scatter
+from primir.ops.core.reduction import max, min, prod, running_sum, sort_order, sum
+from primir.ops.core.sources import iota, size_of
+from primir.ops.core.views import (
+    broadcast_to,
+    concat,
+    expand_dims,
+    flip,
+    moveaxis,
+    reshape,
+    slice_axis,
+    stack,
+)
 from primir.ops.library.creation import meshgrid
 from primir.ops.library.detection import select_greedily
 from primir.ops.library.indexing import nonzero, take_along_axis
@@ -113,11 +123,26 @@ def overlap(a: Tensor, b: Tensor, inclusive: bool) -> Tensor:
     )
 
 
+def _packed(alive: Tensor) -> tuple[Tensor, Tensor]:
+    """The places of each row's live boxes, as wide as the fullest row, and which of those are real."""
+    ones = cast(alive, INT64)
+    counts = sum(ones, 2, keepdims=True)
+    width = size_of(max(pad(reshape(counts, -1), (0, 1))))
+    # The dead boxes all land on one spare place at the end.
+    places = where(alive, running_sum(ones, 2) - 1, width)
+    blank = broadcast_to(cast(0, INT64), (*alive.sizes[:2], width + 1))
+    packed = scatter(blank, broadcast_to(iota(alive.sizes[2]), alive.sizes), [places], "set", 2)
+    return slice_axis(packed, 2, 0, 1, width), iota(width) < counts
+
+
 def _candidates(boxes: Tensor, scores: Tensor, alive: Tensor, limit: int | None) -> list[Tensor]:
     """The places of the best `limit` boxes of each image and class, and the three operands at them."""
+    # Few boxes pass a score threshold, so only those are sorted.
+    places, alive = _packed(alive)
+    scores = take_along_axis(scores, places)
     order = argsort(where(alive, scores, -math.inf), descending=True)[..., :limit]
-    chosen = boxes[expand_dims(iota(boxes.sizes[0]), (1, 2)), order]
-    return [order, chosen, take_along_axis(scores, order), take_along_axis(alive, order)]
+    places, scores, alive = (take_along_axis(x, order) for x in (places, scores, alive))
+    return [places, boxes[expand_dims(iota(boxes.sizes[0]), (1, 2)), places], scores, alive]
 
 
 def suppress(

@@ -9,7 +9,6 @@ from primir.frontend.importing.library import pr
 from primir.frontend.importing.static import known, not_static
 from primir.ir.types import BOOL, INT64
 from primir.ops import Tensor
-from primir.ops.core.sources import require_size, size_of
 from primir.ops.promotion import cast
 from primir.paddle.lists import Items, Rows, TensorList
 from primir.paddle.loops import State, loop
@@ -21,7 +20,6 @@ from primir.paddle.scope import Call
 converts("builtin.combine")(lambda *items: list(items))
 converts("builtin.split")(lambda items: tuple(items))
 converts("builtin.slice")(lambda items, *, index: items[index])
-converts("builtin.shadow_output")(lambda x, *, output_name: ())
 converts("print", "memcpy", "memcpy_d2h", "memcpy_h2d")(lambda x, **options: x)
 
 
@@ -75,12 +73,6 @@ def _(call: Call, condition: Tensor, *carried: Any) -> tuple[Any, ...]:
 def _(call: Call, *operands: Any, backward_function_id: int = -1) -> tuple[Any, ...]:
     (forward,) = call.node.regions
     return tuple(call.scope.run(forward, operands[: len(forward.arguments)]))
-
-
-@converts("assert")
-def _(call: Call, condition: Tensor, shown: Any = None, *, summarize: int = 0) -> tuple[()]:
-    require_size(size_of(pr.all(condition)), "==", 1, f"the model's assertion {call.node.label!r} fails")
-    return ()
 
 
 @converts("create_array")

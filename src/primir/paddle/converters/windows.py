@@ -58,7 +58,7 @@ def _(
         if wanted := sizes_of(joined(output_size)):
             whole = ((length - 1) * step + span for length, step, span in zip(x.sizes[2:], g.stride, g.spans))
             extra, after = [], [n - cut - size for n, cut, size in zip(whole, g.before, wanted, strict=True)]
-        moves = {"strides": g.stride, "dilations": g.dilation, "pads": [*g.before, *after]}
+        moves: dict[str, Any] = {"strides": g.stride, "dilations": g.dilation, "pads": [*g.before, *after]}
         return convolve_transposed(x, weight, group=groups, output_padding=extra, **moves)
 
     return in_layout(data_format, x, transposed)

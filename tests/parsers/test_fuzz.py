@@ -59,3 +59,10 @@ def test_a_fixed_size_fits_in_64_bits():
 def test_size_arithmetic_that_is_too_complicated_to_fold_is_computed_when_it_runs():
     program = pr.onnx.load(onnx_file("x0 = Shape(x)" + lines("x@ = Mul(x#, x#)", 12), "float[n] x", 12))
     assert program(np.ones(3, np.float32)).astype(np.uint64).tolist() == [pow(3, 2**12, 2**64)]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_program_that_reads_but_cannot_fit_in_memory(backend):
+    body = f"%0 = iota(size={2**55}) %1 = running_sum(%0, axis=0)"
+    with pytest.raises(pr.OutOfMemoryError):
+        pr.Program(pr.parse(text(body, "", "%1").decode()).graph, backend)()

@@ -202,6 +202,7 @@ def text_of(line, inputs="%x: float32[n, 4], %i: int64[], %j: int64[3]"):
         ("%y = bitcast(%x, dtype=float64)", 8, "another width"),
         ("%y = sum_to(%x, shape=[4])", 8, "another rank"),
         ("%y = exp_grad(%x, %x, %x, cotangents=1, wanted=[True])", 8, "unsound"),
+        (f"%y = slice_axis(%x, axis=1, start=0, step={2**64}, size=1)", 8, "fit in 64 bits"),
         ("%y = sort_order(%i)", 8, "no axis to sort"),
         ("bind_size(%i, binds=size(n))", 3, "no value yet"),
         ("%y = constant(values=[300], type=uint8[])", 8, "do not fit"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from primir.backends.calling import call_kernel
 from primir.backends.registry import kernel_for
-from primir.errors import Error, ShapeError, UnsupportedError
+from primir.errors import Error, OutOfMemoryError, ShapeError, UnsupportedError
 from primir.ir import Graph, Op, Value
 from primir.ops.expansion import as_list, expansion
 from primir.ops.opaque import is_opaque
@@ -22,9 +22,12 @@ def run_reference(
     graph: Graph, inputs: Sequence[np.ndarray], sizes: Mapping[str, int], observer: Observer | None = None
 ) -> Arrays:
     """The outputs, as fresh arrays. `observer` sees each op with its operands and results."""
-    with np.errstate(all="ignore"):
-        outputs = _Interpreter(dict(sizes), observer).run(graph, inputs)
-    return [np.array(output, order="C") for output in outputs]
+    try:
+        with np.errstate(all="ignore"):
+            outputs = _Interpreter(dict(sizes), observer).run(graph, inputs)
+        return [np.array(output, order="C") for output in outputs]
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the program's values do not fit in memory: {error}") from None
 
 
 class _Interpreter:

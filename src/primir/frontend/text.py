@@ -74,6 +74,8 @@ def _canonical(op: OpDef, given: Mapping[str, Any], rank: int) -> Attrs:
             continue
         if any(isinstance(leaf, PythonObject) for leaf in leaves(value)):
             raise VerifyError(f"its attribute {name} was a Python object, which text cannot hold")
+        if any(isinstance(leaf, int) and abs(leaf) >> 64 for leaf in leaves(value)):
+            raise VerifyError(f"its attribute {name} does not fit in 64 bits")
         try:
             attrs[name] = NORMALIZERS[spec.kind](value, rank)
         except (Error, TypeError, ValueError) as error:

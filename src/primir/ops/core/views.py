@@ -166,7 +166,7 @@ def _(x: TensorType, *, axis: int, size: int, step: int, dilation: int) -> Tenso
 
 @windows.reference
 def _(x: np.ndarray, *, axis: int, size: int, step: int, dilation: int) -> np.ndarray:
-    starts = np.arange(0, x.shape[axis] - (size - 1) * dilation, step)
+    starts = np.arange(0, max(x.shape[axis] - (size - 1) * dilation, 0), step)
     return x.take(starts[:, None] + np.arange(size) * dilation, axis)
 
 

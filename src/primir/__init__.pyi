@@ -11,18 +11,27 @@ from primir import onnx as onnx
 from primir import optim as optim
 from primir import random as random
 from primir import tree as tree
+from primir.backends.registry import register_kernel as register_kernel
+from primir.backends.registry import registered_kernels as registered_kernels
+from primir.backends.registry import unregister_kernel as unregister_kernel
 from primir.errors import ArgumentError as ArgumentError
 from primir.errors import ArgumentTypeError as ArgumentTypeError
 from primir.errors import AxisError as AxisError
 from primir.errors import DivisionByZeroError as DivisionByZeroError
 from primir.errors import Error as Error
+from primir.errors import ExportError as ExportError
 from primir.errors import FormatError as FormatError
+from primir.errors import KernelError as KernelError
 from primir.errors import OutOfMemoryError as OutOfMemoryError
 from primir.errors import OutOfRangeError as OutOfRangeError
+from primir.errors import ParseError as ParseError
 from primir.errors import ShapeError as ShapeError
 from primir.errors import TraceError as TraceError
 from primir.errors import UnsupportedError as UnsupportedError
 from primir.errors import VerifyError as VerifyError
+from primir.explain import find_nan as find_nan
+from primir.explain import profile as profile
+from primir.explain import report as report
 from primir.frontend.control import checkpoint as checkpoint
 from primir.frontend.control import cond as cond
 from primir.frontend.control import scan as scan
@@ -34,14 +43,25 @@ from primir.frontend.derivatives import jvp as jvp
 from primir.frontend.derivatives import stop_gradient as stop_gradient
 from primir.frontend.derivatives import value_and_grad as value_and_grad
 from primir.frontend.derivatives import vjp as vjp
+from primir.frontend.editing import Editor as Editor
+from primir.frontend.editing import Patterns as Patterns
 from primir.frontend.files import load as load
 from primir.frontend.jit import jit as jit
+from primir.frontend.lowering import lower as lower
+from primir.frontend.pass_manager import PassManager as PassManager
+from primir.frontend.pass_manager import register_pass as register_pass
 from primir.frontend.passes import decompose as decompose
 from primir.frontend.passes import gradients as gradients
 from primir.frontend.passes import recompute as recompute
 from primir.frontend.passes import simplify as simplify
 from primir.frontend.program import Program as Program
 from primir.frontend.program import trace as trace
+from primir.frontend.shapes import check_shapes as check_shapes
+from primir.frontend.shapes import constraints as constraints
+from primir.frontend.shapes import contents as contents
+from primir.frontend.text import parse as parse
+from primir.frontend.user_ops import load_ops as load_ops
+from primir.frontend.user_ops import register_decomposition as register_decomposition
 from primir.frontend.vectorize import hessian as hessian
 from primir.frontend.vectorize import jacfwd as jacfwd
 from primir.frontend.vectorize import jacrev as jacrev
@@ -50,6 +70,7 @@ from primir.frontend.vectorize import vmap as vmap
 from primir.ir.provenance import guard as guard
 from primir.ir.types import TensorType as TensorType
 from primir.ops.tensor import Tensor as Tensor
+from primir.shape.size import fresh_symbol as fresh_symbol
 
 __version__: str
 primitives: frozenset[str]

@@ -52,6 +52,16 @@ def test_static_sizes_match_numpy(n):
     assert_all_close(everything(pr, a, b), everything(np, a, b))
 
 
+def test_matrices_that_are_factorised_in_blocks_match_numpy():
+    def factorised(xp, a, b):
+        la = xp.linalg
+        lower = xp.tril(a @ a.mT + la.matrix_power(a, 0))
+        return [la.solve(a, b), *la.slogdet(a), la.cholesky(lower), *la.qr(a[..., :130])]
+
+    a, b = draw(np.random.default_rng(0), 2, 139)
+    assert_all_close(pr.jit(lambda a, b: factorised(pr, a, b))(a, b), factorised(np, a, b))
+
+
 def test_tiny_matrices_need_no_loop():
     def tiny(a):
         return pr.linalg.inv(a), pr.linalg.cholesky(a), pr.grad(lambda a: pr.linalg.det(a).sum())(a)

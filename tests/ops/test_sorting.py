@@ -48,6 +48,14 @@ def test_top_k_prefers_the_first_of_equals():
         pr.top_k(x, 5)
 
 
+@pytest.mark.parametrize("values", [AWKWARD, np.uint8([0, 7, 255]), np.array([False, True])])
+def test_top_k_of_few_elements_agrees_with_a_stable_sort(values):
+    x = np.random.default_rng(0).choice(values, (9, 20))
+    both = pr.jit(lambda x: [pr.top_k(x, 19, largest=largest).indices for largest in (False, True)])
+    descending = 19 - np.argsort(x[:, ::-1], stable=True)[:, ::-1]
+    assert_all_equal(both(x), [np.argsort(x, stable=True)[:, :19], descending[:, :19]])
+
+
 def test_sorting_differentiates_under_vmap():
     x = np.random.default_rng(1).normal(size=(3, 6))
     actual = pr.jit(pr.vmap(pr.grad(lambda x: pr.sort(x) @ np.arange(6.0) + pr.top_k(x, 2).values.prod())))(x)

@@ -10,7 +10,7 @@ import numpy as np
 
 from primir.errors import ArgumentTypeError, OutOfRangeError, ShapeError
 from primir.ir import user_line
-from primir.ir.types import BOOL, INT64
+from primir.ir.types import BOOL, INT32, INT64
 from primir.ops.core.elementwise import maximum, minimum, truncate_divide, where
 from primir.ops.core.gather import as_index, gather, scatter
 from primir.ops.core.reduction import running_sum, sum
@@ -126,6 +126,11 @@ def to_int(number: Any, what: str) -> int:
 def flattened(x: Any) -> Tensor:
     x = as_tensor(x)
     return reshape.bind(x, shape=(x.type.numel,))
+
+
+def positions(length: Size) -> Tensor:
+    """`iota`, in 32 bits if they are known to suffice, so that a vector holds as many as it does floats."""
+    return cast(iota(length), INT32 if isinstance(length, int) and length < 2**31 else INT64)
 
 
 def along(x: Any, axis: int | None) -> tuple[Tensor, int]:

@@ -56,7 +56,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     if x is not None:
         x = as_tensor(x)
         dx = expand_dims(diff(x), range(1, y.ndim - axis)) if x.ndim == 1 else diff(x, axis=axis - y.ndim)
-    return sum(dx * (between(y, axis, 1, None) + between(y, axis, None, -1)) / 2, axis)
+    return sum(dx * (between(y, axis, 1, None) + between(y, axis, None, -1)), axis) / 2
 
 
 @public()

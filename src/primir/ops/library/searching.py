@@ -5,16 +5,16 @@ from typing import Any
 
 from primir.errors import ArgumentError
 from primir.ir import user_line
+from primir.ir.types import INT64
 from primir.ops.core.elementwise import where
 from primir.ops.core.reduction import max, min
-from primir.ops.core.sources import iota
 from primir.ops.core.views import expand_dims, reshape
-from primir.ops.library.indexing import flattened
+from primir.ops.library.indexing import flattened, positions
 from primir.ops.library.logic import isnan
 from primir.ops.library.sorting import searchsorted, sort
 from primir.ops.library.statistics import any
 from primir.ops.operator import Operator, declare
-from primir.ops.promotion import promote
+from primir.ops.promotion import cast, promote
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor
 
@@ -36,9 +36,9 @@ def _searching(op: Operator, extreme: Operator) -> None:
     def _(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
         # Two plain reductions over the same rows, which fuse with each other and with what makes `x`.
         length = x.sizes[axis]
-        index = expand_dims(iota(length), range(1, x.ndim - axis))
+        index = expand_dims(positions(length), range(1, x.ndim - axis))
         wins = (x == extreme(x, axis, keepdims=True)) | isnan(x)
-        return min(where(wins, index, length), axis, keepdims)
+        return cast(min(where(wins, index, length), axis, keepdims), INT64)
 
 
 _searching(argmax, max)

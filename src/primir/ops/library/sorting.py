@@ -6,16 +6,23 @@ from typing import Any, NamedTuple
 from primir.errors import ArgumentError, ShapeError
 from primir.ir import user_line
 from primir.ir.types import INT64
-from primir.ops.core.control import while_tensors
+from primir.ops.core.control import scan_tensors, while_tensors
 from primir.ops.core.elementwise import stop_gradient, where
-from primir.ops.core.reduction import sort_order
+from primir.ops.core.reduction import extreme, max, min, sort_order
 from primir.ops.core.sources import require_size
-from primir.ops.core.views import flip, moveaxis, slice_axis
+from primir.ops.core.views import broadcast_to, flip, moveaxis, slice_axis
 from primir.ops.library.creation import as_size
-from primir.ops.library.indexing import along, take, take_along_axis
-from primir.ops.promotion import promote
+from primir.ops.library.indexing import along, positions, take, take_along_axis
+from primir.ops.operator import declare
+from primir.ops.promotion import cast, promote
 from primir.ops.registry import exports, public
 from primir.ops.tensor import Tensor, as_tensor, filled
+from primir.shape import Size
+
+top_order = declare(__file__).top_order
+
+# Up to this many, a pass for each element taken is cheaper than sorting.
+_MAX_PICKED = 64
 
 
 class TopK(NamedTuple):
@@ -52,8 +59,30 @@ def top_k(x: Any, k: Any, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` largest elements along `axis`, in order, and their indices. Of equal ones the first wins."""
     (x, axis), k = along(x, axis), as_size(k)
     require_size(k, "<=", x.sizes[axis], "top_k: k cannot exceed the size of the axis")
-    indices = slice_axis(argsort(x, axis, descending=largest), axis, 0, 1, k)
+    indices = top_order(x, axis, k, largest)
     return TopK(take_along_axis(x, indices, axis), indices)
+
+
+@top_order.decomposition
+def _(x: Tensor, *, axis: int, k: Size, largest: bool) -> Tensor:
+    if k not in range(1, _MAX_PICKED + 1):
+        return top_by_sorting(x, axis=axis, k=k, largest=largest)
+    x, length = stop_gradient(moveaxis(x, axis, -1)), x.sizes[axis]
+    index, worst = positions(length), extreme(x.dtype, not largest)
+
+    def pick(left: Tensor) -> list[Tensor]:
+        best = (max if largest else min)(where(left if largest else left & (x == x), x, worst), -1, True)
+        wins = (x == best) | ((x != x) & largest)
+        # Where only NaNs are left, nothing wins, and the first of them is taken.
+        rank = min(where(left, where(wins, index - length, index), length), -1, True)
+        chosen = where(rank < 0, rank + length, rank)
+        return [left & (index != chosen), cast(chosen[..., 0], INT64)]
+
+    return moveaxis(scan_tensors(pick, [broadcast_to(True, x.sizes)], [], k)[1], 0, axis)
+
+
+def top_by_sorting(x: Tensor, *, axis: int, k: Size, largest: bool) -> Tensor:
+    return slice_axis(argsort(x, axis, descending=largest), axis, 0, 1, k)
 
 
 @public()

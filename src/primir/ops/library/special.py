@@ -3,7 +3,7 @@
 import math
 
 from primir.ir.types import FLOAT32, FLOAT64
-from primir.ops.core.elementwise import abs, erf, erf_tangent, exp, pow, round, sin, where
+from primir.ops.core.elementwise import abs, erf, erf_tangent, exp, log, round, sin, where
 from primir.ops.library.arithmetic import clip, copysign, horner
 from primir.ops.library.logic import isinf
 from primir.ops.operator import declare
@@ -61,8 +61,8 @@ def _(x: Tensor) -> Tensor:
 
 @cbrt.decomposition
 def _(x: Tensor) -> Tensor:
-    # 1/3 is not a float, and one step of Newton's method makes up for that.
-    root = copysign(pow(abs(x), 1 / 3), x)
+    # One step of Newton's method doubles the digits that are right.
+    root = copysign(exp(log(abs(x)) * (1 / 3)), x)
     return where((x == 0) | isinf(x), x, root - (root - x / (root * root)) / 3)
 
 

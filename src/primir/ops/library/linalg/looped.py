@@ -26,15 +26,15 @@ def identity(like: Tensor, columns: Size) -> Tensor:
     return broadcast_to(eye(like.sizes[-2], columns, dtype=like.dtype), (*like.sizes[:-1], columns))
 
 
-def _row(x: Tensor, k: Tensor) -> Tensor:
+def row_of(x: Tensor, k: Tensor) -> Tensor:
     return x[..., k, :][..., None, :]
 
 
-def _column(x: Tensor, k: Tensor) -> Tensor:
+def column_of(x: Tensor, k: Tensor) -> Tensor:
     return x[..., k][..., None]
 
 
-def _for_each(count: Size, step: Callable[..., list[Tensor]], *state: Tensor) -> list[Tensor]:
+def for_each(count: Size, step: Callable[..., list[Tensor]], *state: Tensor) -> list[Tensor]:
     """`state = step(k, *state)` for each `k` below `count`."""
 
     def body(*given: Tensor) -> list[Tensor]:
@@ -43,63 +43,65 @@ def _for_each(count: Size, step: Callable[..., list[Tensor]], *state: Tensor) ->
     return scan_tensors(body, state, [iota(count)], count) if count != 0 else list(state)
 
 
-def _eliminate(a: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def eliminate(a: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """Elimination with partial pivoting: the upper triangle, what `b` became, and the exchanges' sign."""
     n = a.sizes[-1]
     rows = row_numbers(n)
 
     def step(k: Tensor, m: Tensor, parity: Tensor) -> list[Tensor]:
-        best = argmax(where(rows >= k, abs(_column(m, k)), -1), axis=-2, keepdims=True)
+        best = argmax(where(rows >= k, abs(column_of(m, k)), -1), axis=-2, keepdims=True)
         top = gather(m, [best[..., 0]], m.ndim - 2)
-        m = where(rows == k, top, where(rows == best, _row(m, k), m))
-        pivot = _column(top, k)
-        reduced = m - _column(m, k) / where(pivot == 0, 1, pivot) * top
+        m = where(rows == k, top, where(rows == best, row_of(m, k), m))
+        pivot = column_of(top, k)
+        reduced = m - column_of(m, k) / where(pivot == 0, 1, pivot) * top
         return [where(rows > k, reduced, m), where(best == k, parity, -parity)]
 
     one = filled(a.type.with_shape((*a.sizes[:-2], 1, 1)), 1)
-    m, parity = _for_each(n, step, a if b is None else concat([a, b], -1), one)
+    m, parity = for_each(n, step, a if b is None else concat([a, b], -1), one)
     return slice_axis(m, -1, 0, 1, n), slice_axis(m, -1, n, 1, m.sizes[-1] - n), parity
-
-
-def solve(a: Tensor, b: Tensor) -> Tensor:
-    upper, b, _ = _eliminate(a, b)
-    return flip(solve_lower(flip(upper, (-2, -1)), flip(b, -2), False), -2)
 
 
 def solve_lower(a: Tensor, b: Tensor, unit_diagonal: bool) -> Tensor:
     rows = row_numbers(a.sizes[-1])
 
     def step(k: Tensor, x: Tensor) -> list[Tensor]:
-        column = _column(a, k)
-        solved = _row(x, k) if unit_diagonal else _row(x, k) / _row(column, k)
+        column = column_of(a, k)
+        solved = row_of(x, k) if unit_diagonal else row_of(x, k) / row_of(column, k)
         return [where(rows > k, x - column * solved, where(rows == k, solved, x))]
 
-    return _for_each(a.sizes[-1], step, b)[0]
+    return for_each(a.sizes[-1], step, b)[0]
 
 
-def determinant(a: Tensor) -> Tensor:
-    upper, _, parity = _eliminate(a)
+def solve(
+    a: Tensor, b: Tensor, eliminate: Callable = eliminate, solve_lower: Callable = solve_lower
+) -> Tensor:
+    upper, b, _ = eliminate(a, b)
+    return flip(solve_lower(flip(upper, (-2, -1)), flip(b, -2), False), -2)
+
+
+def determinant(a: Tensor, eliminate: Callable = eliminate) -> Tensor:
+    upper, _, parity = eliminate(a)
     return parity[..., 0, 0] * prod(diagonal(upper, 0, -2, -1), -1)
 
 
-def log_determinant(a: Tensor) -> tuple[Tensor, Tensor]:
-    upper, _, parity = _eliminate(a)
+def log_determinant(a: Tensor, eliminate: Callable = eliminate) -> tuple[Tensor, Tensor]:
+    upper, _, parity = eliminate(a)
     pivots = diagonal(upper, 0, -2, -1)
     return parity[..., 0, 0] * prod(sign(pivots), -1), sum(log(abs(pivots)), -1)
 
 
-def cofactors(a: Tensor) -> Tensor:
+def cofactors(a: Tensor, eliminate: Callable = eliminate) -> Tensor:
     """With `T @ a = U`, the adjugate is `det(T) * adj(U) @ T`. That of `U` grows without any division."""
     n = a.sizes[-1]
-    upper, transform, parity = _eliminate(a, identity(a, n))
+    upper, transform, parity = eliminate(a, identity(a, n))
     rows, columns = row_numbers(n), iota(n)
 
     def step(k: Tensor, adjugate: Tensor, minor: Tensor) -> list[Tensor]:
-        column = _column(upper, k)
+        column = column_of(upper, k)
         border = where(rows == k, minor, -sum(adjugate * column.mT, -1, keepdims=True))
-        return [where(columns == k, border, adjugate * _row(column, k)), minor * _row(column, k)]
+        return [where(columns == k, border, adjugate * row_of(column, k)), minor * row_of(column, k)]
 
-    return (_for_each(n, step, filled(a.type, 0), parity)[0] @ transform).mT
+    return (for_each(n, step, filled(a.type, 0), parity)[0] @ transform).mT
 
 
 def cholesky(a: Tensor) -> Tensor:
@@ -107,31 +109,40 @@ def cholesky(a: Tensor) -> Tensor:
     rows, columns = row_numbers(n), iota(n)
 
     def step(k: Tensor, lower: Tensor) -> list[Tensor]:
-        rest = _column(a, k) - sum(lower * _row(lower, k), -1, keepdims=True)
-        root = sqrt(_row(rest, k))
+        rest = column_of(a, k) - sum(lower * row_of(lower, k), -1, keepdims=True)
+        root = sqrt(row_of(rest, k))
         return [where((columns == k) & (rows >= k), where(rows == k, root, rest / root), lower)]
 
-    return _for_each(n, step, filled(a.type, 0))[0]
+    return for_each(n, step, filled(a.type, 0))[0]
+
+
+def normal_for(column: Tensor, k: Tensor) -> Tensor:
+    """Of the reflection `I - normal @ normal.T` that clears `column` below row `k`."""
+    rows = row_numbers(column.sizes[-2])
+    column = where(rows >= k, column, 0)
+    scale = stop_gradient(max(abs(column), -2, keepdims=True))
+    column = where(scale == 0, cast(rows == k, column.dtype), column / where(scale == 0, 1, scale))
+    first = sum(where(rows == k, column, 0), -2, keepdims=True)
+    norm = sqrt(sum(column * column, -2, keepdims=True))
+    norm = where(first < 0, -norm, norm)
+    return (column + where(rows == k, norm, 0)) / sqrt(norm * (norm + first))
+
+
+def reflected(x: Tensor, normal: Tensor) -> Tensor:
+    return x - normal * sum(normal * x, -2, keepdims=True)
 
 
 def householder(a: Tensor, steps: Size, width: Size) -> tuple[Tensor, Tensor]:
     """The first `width` columns of the product of `steps` reflections, and what they make of `a`."""
     if steps == 0:
         return identity(a, width), a
-    rows = row_numbers(a.sizes[-2])
-
-    def reflect(x: Tensor, normal: Tensor) -> list[Tensor]:
-        return [x - normal * sum(normal * x, -2, keepdims=True)]
 
     def step(r: Tensor, k: Tensor) -> list[Tensor]:
-        column = where(rows >= k, _column(r, k), 0)
-        scale = stop_gradient(max(abs(column), -2, keepdims=True))
-        column = where(scale == 0, cast(rows == k, a.dtype), column / where(scale == 0, 1, scale))
-        first, norm = _row(column, k), sqrt(sum(column * column, -2, keepdims=True))
-        norm = where(first < 0, -norm, norm)
-        # Scaled so that the reflection is `I - normal @ normal.T`.
-        normal = (column + where(rows == k, norm, 0)) / sqrt(norm * (norm + first))
-        return [*reflect(r, normal), normal]
+        normal = normal_for(column_of(r, k), k)
+        return [reflected(r, normal), normal]
 
     r, normals = scan_tensors(step, [a], [iota(steps)], steps)
-    return scan_tensors(reflect, [identity(a, width)], [normals], steps, reverse=True)[0], r
+    (q,) = scan_tensors(
+        lambda q, normal: [reflected(q, normal)], [identity(a, width)], [normals], steps, True
+    )
+    return q, r

@@ -12,7 +12,7 @@ from primir.ops.core.reduction import sum
 from primir.ops.core.sources import iota, require_size
 from primir.ops.core.views import broadcast_to, flip, moveaxis, numel, reshape, slice_axis
 from primir.ops.library.creation import tril, triu
-from primir.ops.library.linalg import looped, unrolled
+from primir.ops.library.linalg import blocked, looped, unrolled
 from primir.ops.library.linalg.looped import identity, row_numbers
 from primir.ops.operator import Operator, declare
 from primir.ops.promotion import broadcast_shape, cast
@@ -46,7 +46,12 @@ def square(x: Any, name: str) -> Tensor:
 
 
 def _method(a: Tensor) -> ModuleType:
-    return unrolled if a.sizes[-1] in range(1, unrolled.MAX_SIZE + 1) else looped
+    return unrolled if a.sizes[-1] in range(1, unrolled.MAX_SIZE + 1) else _in_loops(a)
+
+
+def _in_loops(a: Tensor) -> ModuleType:
+    is_large = all(isinstance(size, int) and size >= blocked.MIN_SIZE for size in a.sizes[-2:])
+    return blocked if is_large else looped
 
 
 def _solved(op: Operator, a: Any, b: Any, **attrs: Any) -> Tensor:
@@ -125,7 +130,7 @@ def _(a: Tensor, b: Tensor, *, lower: bool, unit_diagonal: bool) -> Tensor:
 def _(x: Tensor, *, mode: str) -> tuple[Tensor, Tensor]:
     rows, columns = x.sizes[-2:]
     width = rows if mode == "complete" else min_size(rows, columns)
-    q, r = looped.householder(x, min_size(max_size(rows - 1, 0), columns), width)
+    q, r = _in_loops(x).householder(x, min_size(max_size(rows - 1, 0), columns), width)
     return q, triu(slice_axis(r, -2, 0, 1, width))
 
 

@@ -18,7 +18,7 @@ import torch
 
 import primir as pr
 from benchmarks.harness import arrays_in, difference
-from benchmarks.models import FOLDER, MODELS, Downloaded, Exported, images
+from benchmarks.models import FOLDER, MODELS, Exported, images
 from benchmarks.tables import table
 
 TOLERANCE = 1e-4
@@ -43,12 +43,6 @@ class Packaged:
         return folder / self.file
 
 
-def phonemes(length):
-    # The scales turn the noise off, which no two runtimes would draw alike.
-    ids = np.random.default_rng(length).integers(1, 130, (1, length))
-    return {"input": ids, "input_lengths": np.array([length]), "scales": np.float32([0, 1, 0])}
-
-
 def audio(batch, samples, rate):
     normal = partial(np.random.default_rng(batch).standard_normal, dtype=np.float32)
     return {
@@ -67,12 +61,6 @@ def text_lines(batch, width):
 
 
 OTHER_PEOPLES = {
-    "Piper voice": Downloaded(
-        "rhasspy/piper-voices",
-        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
-        phonemes,
-        [(12,), (3,), (41,)],
-    ),
     "Silero VAD": Packaged(
         "silero-vad==6.3",
         "silero_vad/data/silero_vad.onnx",

@@ -1,6 +1,6 @@
 """Runs PyTorch's OpInfo samples through `primir.torch.compile`, and compares with eager mode.
 
-python tools/opinfo.py [NAME ...] [--samples N] [--gradients] [--static] [--backend reference]
+python tools/opinfo.py [NAME ...] [--samples N] [--order 0|1|2] [--static] [--backend reference]
 """
 
 import argparse
@@ -20,6 +20,7 @@ import primir.torch
 VERDICTS = {
     "match": "equal eager mode, with no op run by PyTorch",
     "unspecified": "give random or uninitialised values, of the right types, with no op run by PyTorch",
+    "skipped": "have no sample that eager mode can run here",
     "pytorch": "run partly or wholly in PyTorch, with a warning",
     "raises": "raise an error",
     "wrong": "give a wrong result",
@@ -45,6 +46,16 @@ def copying(entry):
     return lambda *args, **kwargs: tree_map_only(torch.Tensor, torch.clone, entry(*args, **kwargs))
 
 
+def differentiated(entry):
+    """A function that calls `torch.autograd.grad`, which brings in the ATen ops of the backward pass."""
+
+    def gradients(*args, **kwargs):
+        results = tree_leaves(entry(*args, **kwargs))
+        return _gradients(results, tree_leaves((args, kwargs)), create_graph=True)
+
+    return gradients
+
+
 class _Randomness(TorchDispatchMode):
     seen = False
 
@@ -54,8 +65,8 @@ class _Randomness(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def _outcome(function, sample):
-    """The results, the arguments afterwards, and the gradients of a seeded mix of the results."""
+def _results(function, sample):
+    """The results, and the arguments afterwards."""
 
     def fresh(x):
         is_dense = x.layout is torch.strided and x.is_contiguous() and not x.storage_offset()
@@ -64,29 +75,54 @@ def _outcome(function, sample):
     args, kwargs = tree_map_only(torch.Tensor, fresh, sample)
     results = tree_leaves(function(*args, **kwargs))
     tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
+    return results, tensors
+
+
+def _outcome(function, sample):
+    results, tensors = _results(function, sample)
+    return results, tensors, _gradients(results, tensors)
+
+
+def _gradients(results, tensors, create_graph=False):
+    """Of a fixed mix of the results."""
     outputs, inputs = ([x for x in xs if torch.is_tensor(x) and x.requires_grad] for xs in (results, tensors))
     if not (outputs and inputs) or any(y.layout is not torch.strided for y in outputs):
-        return results, tensors, ()
-    generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(y.shape, dtype=y.dtype, generator=generator) for y in outputs]
-    return results, tensors, torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
+        return ()
+    seeds = [torch.arange(1, y.numel() + 1).sin().reshape(y.shape).to(y.dtype) for y in outputs]
+    return torch.autograd.grad(outputs, inputs, seeds, create_graph=create_graph, materialize_grads=True)
 
 
 def _types(outcome):
     return [(x.shape, x.dtype) if torch.is_tensor(x) else x for x in tree_leaves(outcome)]
 
 
-def check(entry, sample, **options):
+def _widened(x):
+    return x.detach().double().requires_grad_(x.requires_grad) if x.dtype is torch.float32 else x
+
+
+def _assert_close(actual, expected, in_float64):
+    """Where eager mode's own rounding exceeds the tolerance, its result in float64 decides."""
+    try:
+        torch.testing.assert_close(tree_leaves(actual), tree_leaves(expected), equal_nan=True, **TOLERANCE)
+    except AssertionError:
+        assert _types(actual) == _types(expected), "the shapes or dtypes differ"
+        exact = tree_leaves(in_float64())
+        torch.testing.assert_close(tree_leaves(actual), exact, equal_nan=True, check_dtype=False, **TOLERANCE)
+
+
+def check(entry, sample, order=0, **options):
     """One of `VERDICTS` and what led to it, or None if eager mode itself refuses the sample."""
+    function = copying(entry) if order < 2 else differentiated(entry)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
+            expected = _outcome(function, sample)
             with _Randomness() as randomness:
-                expected = _outcome(copying(entry), sample)
+                _results(function, sample)
         except Exception:
             return None
         try:
-            actual = _outcome(primir.torch.compile(copying(entry), **options), sample)
+            actual = _outcome(primir.torch.compile(function, **options), sample)
         except Exception as error:
             return "raises", f"{type(error).__name__}: {error}"
     fallbacks = [str(w.message) for w in caught if w.category is primir.torch.FallbackWarning]
@@ -95,24 +131,22 @@ def check(entry, sample, **options):
         if unspecified:
             assert _types(actual) == _types(expected), "the shapes or dtypes differ"
         else:
-            is_compared = [not isinstance(x, str | torch.dtype) for x in tree_leaves(expected)]
-            pair = ([x for x, flag in zip(tree_leaves(o), is_compared) if flag] for o in (actual, expected))
-            torch.testing.assert_close(*pair, equal_nan=True, **TOLERANCE)
-    except (AssertionError, TypeError) as error:
+            _assert_close(actual, expected, lambda: _outcome(function, tree_map_only(torch.Tensor, _widened, sample)))
+    except (AssertionError, RuntimeError) as error:
         return "wrong", str(error)
     if fallbacks:
         return "pytorch", fallbacks[0]
     return "unspecified" if unspecified else "match", ""
 
 
-def judge(entry, limit=None, gradients=False, **options):
+def judge(entry, limit=None, order=0, **options):
     """The worst verdict over the entry's samples, with what led to it, and how many were run."""
     outcomes = []
-    for sample in samples_of(entry, limit, requires_grad=gradients and entry.supports_autograd):
-        if outcome := check(entry, sample, **options):
+    for sample in samples_of(entry, limit, requires_grad=order > 0 and entry.supports_autograd):
+        if outcome := check(entry, sample, order, **options):
             outcomes.append((*outcome, sample))
     verdict, detail, sample = max(
-        outcomes, key=lambda o: list(VERDICTS).index(o[0]), default=("raises", "", ())
+        outcomes, key=lambda o: list(VERDICTS).index(o[0]), default=("skipped", "", ())
     )
     shapes = tree_map_only(torch.Tensor, lambda x: f"T{list(x.shape)}", sample)
     return verdict, f"{' '.join(detail.split())[:240]} {shapes}" if detail else "", len(outcomes)
@@ -122,7 +156,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", default=["*"], help="entries to run, with wildcards")
     parser.add_argument("--samples", type=int, help="at most this many for each entry")
-    parser.add_argument("--gradients", action="store_true", help="compare gradients too")
+    parser.add_argument(
+        "--order",
+        type=int,
+        default=0,
+        help="1 compares gradients too, and 2 differentiates a compiled gradient",
+    )
     parser.add_argument("--static", action="store_true", help="compile for the samples' sizes alone")
     parser.add_argument("--backend", default="cpu")
     options = parser.parse_args()
@@ -130,7 +169,7 @@ def main():
     for name, entry in entries().items():
         if any(fnmatchcase(name, pattern) for pattern in options.names):
             verdict, detail, count = judge(
-                entry, options.samples, options.gradients, dynamic=not options.static, backend=options.backend
+                entry, options.samples, options.order, dynamic=not options.static, backend=options.backend
             )
             counts[verdict], total = counts[verdict] + 1, total + count
             print(f"{verdict:12}{name} {detail}", flush=True)

@@ -19,7 +19,7 @@ _SPIN_NANOSECONDS = 200_000
 _CLAIMS_PER_SHARE = 8
 
 # Words of the pool's state. Those that different threads write lie on different cache lines.
-THREADS, _BUSY, _STARTED = 0, 1, 2
+THREADS, _BUSY, _STARTED, TEAM_START, TEAM_MEMBER = 0, 1, 2, 3, 4
 _TICKET, _FUNCTION, _ARGUMENTS, _TASKS, _GRAIN = 16, 17, 18, 19, 20
 _ACTIVE = 32
 _PER_THREAD, _THREAD_WORDS = 48, 32
@@ -75,6 +75,7 @@ def _share_start(f: Function, thread: Reg) -> Reg:
 def define_pool(module: Module) -> None:
     _define_work(module)
     _define_worker(module)
+    _define_team_work(module)
     _define_launch(module)
 
 
@@ -138,6 +139,14 @@ def _define_worker(module: Module) -> None:
                 spins.set(0)
 
 
+def _define_team_work(module: Module) -> None:
+    """What each thread of a borrowed OpenMP team does."""
+    f = module.define("team_work", [POINTER])
+    thread = f.call(_word(f, TEAM_MEMBER).load(POINTER), returns=I32).to(I64)
+    with f.when(thread < pool_threads(f)):
+        f.call("work", thread)
+
+
 def _define_launch(module: Module) -> None:
     """`launch(function, arguments, tasks, work, thread)`. While the pool is in use, the caller runs alone."""
     f = module.define("primir_launch", [POINTER, POINTER, I64, I64, I64])
@@ -151,8 +160,6 @@ def _define_launch(module: Module) -> None:
     with f.when(alone.get().ne(0)):
         f.call(function, arguments, 0, tasks, caller)
         f.leave()
-    with f.when(_word(f, _STARTED).load().eq(0), rare=True):
-        _start_workers(f, threads)
     # Small jobs are claimed in few pieces, since each claim is an atomic operation.
     claims = (work / (threads * MIN_PARALLEL_WORK)).apply("min", _CLAIMS_PER_SHARE).apply("max", 1) * threads
     for index, value in (
@@ -164,6 +171,13 @@ def _define_launch(module: Module) -> None:
         _word(f, index).store(value)
     with f.loop(0, threads) as thread:
         _own(f, thread, _NEXT_TASK).store(_share_start(f, thread))
+    with f.when(_word(f, TEAM_START).load().ne(0)):
+        default = f.constant(0, I32)
+        f.call(_word(f, TEAM_START).load(POINTER), f.address_of("team_work"), 0, default, default)
+        _update("xchg", _word(f, _BUSY), 0)
+        f.leave()
+    with f.when(_word(f, _STARTED).load().eq(0), rare=True):
+        _start_workers(f, threads)
     _update("add", _word(f, _TICKET), 1)
     with f.loop(1, threads.apply("min", tasks)) as thread:
         sleeping = _own(f, thread, _SLEEPING)

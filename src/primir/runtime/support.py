@@ -86,6 +86,11 @@ class Support:
         self._pool[:] = 0
         self._pool[pool.THREADS] = self.threads
 
+    def borrow_team(self, openmp: ctypes.CDLL) -> None:
+        """Runs jobs on the threads of this OpenMP library, whose spinning would otherwise slow ours down."""
+        for word, name in ((pool.TEAM_MEMBER, "omp_get_thread_num"), (pool.TEAM_START, "GOMP_parallel")):
+            self._pool[word] = ctypes.cast(getattr(openmp, name), ctypes.c_void_p).value
+
     def builtin(self, table: np.ndarray, raise_failure: Callable[[int], None], *kept: object) -> Any:
         """The Python function for a program's entry table. It keeps `kept` alive."""
         return self._new_function(

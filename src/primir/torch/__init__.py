@@ -1,4 +1,4 @@
-"""primir for PyTorch: a back end for `torch.compile`, a compiler for code that differentiates, and an importer."""
+"""primir for PyTorch: a back end for `torch.compile`, a `compile` of its own, and an importer."""
 
 from __future__ import annotations
 

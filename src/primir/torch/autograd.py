@@ -23,6 +23,7 @@ from primir.ops.tensor import filled
 from primir.runtime import Runner, runner_for
 from primir.shape import estimate, fresh_symbol, symbols_in
 from primir.torch.tensors import from_array, to_array
+from primir.torch.threads import share_threads
 from primir.transforms import pullback
 from primir.transforms.decompose import Decompose
 from primir.transforms.derivative_regions import select, spread
@@ -114,6 +115,8 @@ class Differentiable:
         return part
 
     def _runner(self, graph: Graph) -> Runner:
+        if self.backend == "cpu":
+            share_threads()
         return runner_for(self.backend)(graph)
 
     def _forward(self) -> tuple[Runner, Flags]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
@@ -81,6 +83,10 @@ class Capture:
         enter(shape_config.patch(backed_size_oblivious=True))
         grad_enabled = torch.is_grad_enabled()
         enter(self.builder)
+        # Fake tensors log each error that they raise, and autocast would keep them in its cache.
+        enter(patch.object(logging.getLogger(FakeTensorMode.__module__), "disabled", True))
+        self._stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
         enter(torch.inference_mode(False))
         enter(self.fake_mode)
         enter(enable_python_dispatcher())

@@ -10,7 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    UnsupportedOperatorException,
+)
 from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_flatten
 
 from primir.errors import UnsupportedError
@@ -28,6 +34,13 @@ Axes = Callable[[int, torch.Tensor], Collection[int]]
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _BY_VALUE = (type(None), bool, str, torch.dtype, torch.device, torch.memory_format)
 _MAX_CAPTURES = 32
+_BRANCHES = 'Python code needs the value of a tensor; torch.compile(backend="primir") compiles around that'
+_REASONS: dict[type, str] = {
+    GuardOnDataDependentSymNode: _BRANCHES,
+    DataDependentOutputException: _BRANCHES,
+    DynamicOutputShapeException: "{} is not supported",
+    UnsupportedOperatorException: "{} is not supported",
+}
 _MAX_RECENT = 1024
 
 
@@ -45,6 +58,8 @@ class _Entry:
     """The Python numbers among those."""
     fixed: dict[int, Any] = field(default_factory=dict)
     """The value of each other Python number."""
+    obstacle: str | None = None
+    """Why there is no trace."""
 
     def is_current(self, leaves: Sequence[Any]) -> bool:
         if self.trace is None:
@@ -102,16 +117,16 @@ class Compiled:
             entry = self._recent.get(key)
             if entry is None or entry.numbers or not entry.is_current(leaves):
                 entry = self._find(leaves, tree, key)
-            if (trace := entry.trace) is None:
-                return self.function(*args, **kwargs)
-            tensors = entry.arguments(leaves)
-            for position in trace.now_require_grad:
-                tensors[position].requires_grad_()
-            tensors += trace.captured
-            if (reason := trace.obstacle(tensors)) is None:
-                return trace(tensors)
+            reason = entry.obstacle
+            if (trace := entry.trace) is not None:
+                tensors = entry.arguments(leaves) + trace.captured
+                for position in trace.now_require_grad:
+                    tensors[position].requires_grad_()
+                if (reason := trace.obstacle(tensors)) is None:
+                    return trace(tensors)
+        results = self.function(*args, **kwargs)
         self._warn(f"{self.name} runs in PyTorch: {reason}")
-        return self.function(*args, **kwargs)
+        return results
 
     def _find(self, leaves: Sequence[Any], tree: Any, key: Hashable) -> _Entry:
         with _capturing:
@@ -133,11 +148,8 @@ class Compiled:
     def _capture(self, leaves: Sequence[Any], tree: Any, earlier: list[_Entry]) -> _Entry:
         others = [x for x in leaves if not isinstance(x, torch.Tensor)]
         if self.compilations >= _MAX_CAPTURES:
-            self._warn(
-                f"{self.name} has been captured {_MAX_CAPTURES} times, so new kinds of call run in PyTorch; "
-                "pass what changes from call to call as tensors"
-            )
-            return _Entry(None, None, others, [], [])
+            reason = f"it has been captured {_MAX_CAPTURES} times; pass what keeps changing as tensors"
+            return _Entry(None, None, others, [], [], obstacle=reason)
         numbers = {i: exact_key(x) for i, x in enumerate(leaves) if type(x) in (int, float)}
         changed = [
             i
@@ -155,8 +167,8 @@ class Compiled:
                 if before:
                     before.restore()
         reason = str(failure).strip().partition("\n")[0]
-        self._warn(f"{self.name} runs in PyTorch, because it could not be captured: {reason}")
-        return _Entry(None, None, others, [], [])
+        reason = _REASONS.get(type(failure), "{}").format(reason)
+        return _Entry(None, None, others, [], [], obstacle=reason)
 
     def _entry(
         self,

@@ -45,7 +45,7 @@ def _emit(function: Function, operands: Sequence[Tensor], types: Sequence[Tensor
 
 @dataclass(eq=False, repr=False)
 class _AtenCall:
-    """Takes the op's tensors and symbolic numbers, then any seed. Gives its results, then what it wrote to."""
+    """Takes the op's tensors and symbolic numbers, then any seed. Gives its results, then its writes."""
 
     op: OpOverload
     leaves: list[Any]
@@ -74,7 +74,7 @@ _TENSOR, _NUMBER = object(), object()
 
 @dataclass(eq=False, repr=False)
 class _Vjp:
-    """Takes the operands of `function`, then the cotangents that are `given`. Gives the `wanted` gradients."""
+    """Takes the operands of `function`, then the `given` cotangents. Gives the `wanted` gradients."""
 
     function: Function
     wanted: list[bool]

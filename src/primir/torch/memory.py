@@ -66,12 +66,11 @@ class Slot:
 
 
 @custom_jvp
-def _overwritten(old: Tensor, new: Tensor) -> Tensor:
-    """A write that autograd does not see: the new value has the old one's derivative."""
-    return new
+def with_derivative_of(carrier: Tensor, value: Tensor) -> Tensor:
+    return value
 
 
-_overwritten.defjvp(lambda values, tangents: (_overwritten(*values), tangents[0]))
+with_derivative_of.defjvp(lambda values, tangents: (with_derivative_of(*values), tangents[0]))
 
 
 class Memory:
@@ -107,7 +106,8 @@ class Memory:
         storage, values = slot.storage, {}
         for target in reversed(slot.lineage()):
             if storage.live and not seen_by_autograd:
-                value = _overwritten(self.read(target), stop_gradient(value))
+                # A write that autograd does not see changes the value alone.
+                value = with_derivative_of(self.read(target), stop_gradient(value))
             values[target] = value
             if target.parent and target.view:
                 value = target.view.replace(self.read_for(target.view, target.parent), value)
@@ -136,7 +136,7 @@ class Memory:
 
     @contextmanager
     def isolated(self, operands: list[Slot], seen_by_autograd: bool) -> Iterator[None]:
-        """Puts `operands` in place of their tensors' slots while one op runs, and then passes on its writes."""
+        """Puts `operands` in place of their tensors' slots while one op runs, then passes on its writes."""
         outer = {key: self.slots[key] for key in (id(slot.tensor) for slot in operands)}
         inner = {id(slot.tensor): slot for slot in operands}
         self.slots |= inner

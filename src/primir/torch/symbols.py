@@ -153,7 +153,8 @@ class Symbols:
                 names = relation.substitute(solved).symbols
                 solved = {name: substitute(size, self._hints_of(names)) for name, size in solved.items()}
                 solved |= self._hints_of(names)
-        return solved, list(self.example.guards)
+        # PyTorch takes every symbolic size to be positive.
+        return solved, [*self.example.guards, *(Relation(1, "<=", symbol(name)) for name in self._sizes)]
 
     def _hints_of(self, names: Iterable[str]) -> dict[str, Size]:
         return {name: self.hints[name] for name in names}

@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_flatten
 
 from primir.errors import Error, UnsupportedError
-from primir.runtime.binding import bind_sizes
+from primir.runtime.binding import bind_sizes, check_requirements
 from primir.torch.autograd import Differentiable
 from primir.torch.capture import Capture, Result
 from primir.torch.symbols import SYMBOLIC
@@ -73,6 +73,8 @@ class Trace:
         self.function = Differentiable(
             graph, active + [False] * self._seeded, outputs.differentiable, backend
         )
+        if not self.fits([argument.tensor for argument in arguments]):
+            raise UnsupportedError("PyTorch's symbolic sizes do not hold for these arguments")
 
     def is_current(self) -> bool:
         return list(map(describe, self.captured)) == self._described
@@ -81,6 +83,7 @@ class Trace:
         """Whether these sizes are among those that the graph serves."""
         try:
             sizes = self._sizes(arguments)
+            check_requirements(self.function.graph, sizes)
         except Error:
             return False
         return all(guard.substitute(sizes).decide() for guard in self._guards)
@@ -148,7 +151,7 @@ def _fakes_in(objects: list[Any]) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
     pending, seen = list(objects), set()
     while pending:
-        if id(thing := pending.pop()) in seen or isinstance(thing, _PLAIN) or isinstance(thing, type):
+        if id(thing := pending.pop()) in seen or isinstance(thing, (*_PLAIN, type)):
             continue
         seen.add(id(thing))
         if isinstance(thing, torch.Tensor):

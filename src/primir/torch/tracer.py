@@ -63,6 +63,7 @@ class Tracer(TorchDispatchMode):
         self.depth = 0
         """How many ops are being carried out. Autograd sees the outermost alone."""
         self._keys = 0
+        self._stand_ins: dict[int, torch.Tensor] = {}
         self._dispatch_keys = (
             torch._C._dispatch_tls_local_include_set(),
             torch._C._dispatch_tls_local_exclude_set(),
@@ -78,24 +79,31 @@ class Tracer(TorchDispatchMode):
             return tensor.grad_fn
 
     def passes_gradient(self, tensor: torch.Tensor) -> bool:
-        return tensor.requires_grad and (id(tensor) in self.inputs or self.grad_fn(tensor) is not None)
+        if not tensor.requires_grad or id(tensor) in self.inputs:
+            return tensor.requires_grad
+        # Under saved-tensor hooks, autograd hands back a saved leaf as another tensor with the same edge.
+        with self.with_autograd(), torch.enable_grad():
+            if tensor.grad_fn is not None or tensor._base is not None:
+                return tensor.grad_fn is not None
+            return id(torch.autograd.graph.get_gradient_edge(tensor).node.variable) in self.inputs
 
-    def slot(self, tensor: torch.Tensor) -> Slot:
+    def slot(self, tensor: torch.Tensor, is_read: bool = True) -> Slot:
         if id(tensor) not in self.memory.slots:
             if not is_real(tensor):
                 raise UnsupportedError("it uses a tensor that is left over from an earlier capture")
             self.lift(tensor)
-        if tensor.requires_grad and not self.depth:
+            self._stand_ins[id(tensor)] = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+        if is_read and tensor.requires_grad and not self.depth:
             # The function may have called `requires_grad_` on an input.
             self.memory[tensor].storage.live |= id(tensor) in self.inputs
             self.custom_functions.attach(tensor)
         return self.memory[tensor]
 
-    def operand(self, tensor: torch.Tensor, grad_enabled: bool = True) -> Slot:
+    def operand(self, tensor: torch.Tensor, grad_enabled: bool = True, is_statistic: bool = False) -> Slot:
         """The tensor's present value, in memory of its own, cut off from gradients where autograd would."""
         slot = self.slot(tensor)
         value, live = self.fitted(self.memory.read(slot), tensor), slot.storage.live
-        if live and not self.depth and not (grad_enabled and self.passes_gradient(tensor)):
+        if live and not self.depth and not (grad_enabled and (is_statistic or self.passes_gradient(tensor))):
             value, live = stop_gradient(value), False
         return Slot(tensor, Storage(live), value)
 
@@ -132,8 +140,12 @@ class Tracer(TorchDispatchMode):
         if outs := [argument.name for argument in op._schema.arguments if argument.is_out]:
             return self._into(op, args, kwargs, outs)
         grad_enabled = bool(self.depth) or torch.is_grad_enabled()
-        operands = [self.operand(tensor, grad_enabled) for tensor in tensors_in([args, [*kwargs.values()]])]
-        results = op(*args, **kwargs)
+        statistics = {id(args[position]) for position in _SAVED_STATISTICS.get(op, ())}
+        operands = [
+            self.operand(tensor, grad_enabled, id(tensor) in statistics)
+            for tensor in tensors_in([args, [*kwargs.values()]])
+        ]
+        results = self._on_fakes(op, args, kwargs)
         if not all(map(is_plain, tensors_in(results))):
             raise UnsupportedError(f"{op} gives a tensor that is sparse, or not in main memory")
         if op._schema.returns and op._schema.returns[0].alias_info:
@@ -143,13 +155,23 @@ class Tracer(TorchDispatchMode):
             self._store(results, self._lower(op, (args, kwargs), results), live, op._schema.is_mutable)
         return results
 
+    def _on_fakes(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Given real tensors and numbers alone, the fake mode would really compute, and really write."""
+
+        def fake(x: Any) -> Any:
+            if isinstance(x, list | tuple):
+                return list(map(fake, x))
+            return self._stand_ins.get(id(x), x)
+
+        return op(*fake(args), **{name: fake(value) for name, value in kwargs.items()})
+
     @contextmanager
-    def nested(self, depth: int | None = None) -> Iterator[None]:
-        outer, self.depth = self.depth, self.depth + 1 if depth is None else depth
+    def nested(self) -> Iterator[None]:
+        self.depth += 1
         try:
             yield
         finally:
-            self.depth = outer
+            self.depth -= 1
 
     def _constant(self, real: torch.Tensor) -> torch.Tensor:
         numpy_dtype(real.dtype)
@@ -169,10 +191,9 @@ class Tracer(TorchDispatchMode):
 
     def _lower(self, op: OpOverload, arguments: Arguments, results: Any) -> list[Any]:
         """A value for each tensor or symbolic number in `results`."""
-        expected = _traced_in(results)
-        if not expected and not op._schema.is_mutable:
-            return []
         values = self._by_converter(op, arguments, results)
+        if not _traced_in(results) and not op._schema.is_mutable:
+            return []
         if values is NotImplemented:
             values = self._by_decomposition(op, arguments, results)
         if values is NotImplemented and self.depth > 1:
@@ -247,7 +268,7 @@ class Tracer(TorchDispatchMode):
 
     def _view(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         source, in_place = args[0], op._schema.is_mutable
-        parent = self.slot(source)
+        parent = self.slot(source, is_read=op is not aten.detach.default)
         if op is aten.resize_.default:
             return self._resize(source, args[1])
         if in_place and id(source) in self.inputs:
@@ -259,7 +280,7 @@ class Tracer(TorchDispatchMode):
             _decide_squeezed(source, *args[1:])
         type, rest = self.symbols.type(source), self.convert(args[1:])
         named = {name: self.convert(value) for name, value in kwargs.items()}
-        results = op(*args, **kwargs)
+        results = self._on_fakes(op, args, kwargs)
         tensors, replay = tensors_in(results), partial(_replay, pure, rest, named)
 
         def select_all(x: Tensor) -> Any:
@@ -303,6 +324,11 @@ class Tracer(TorchDispatchMode):
 
 # Decompositions may lead in a circle.
 _MAX_DEPTH = 12
+# These arguments have no `grad_fn`, since the op's own derivative knows that they depend on its input.
+_SAVED_STATISTICS = {
+    aten.native_layer_norm_backward.default: (3, 4),
+    aten.native_batch_norm_backward.default: (5, 6),
+}
 _CHANGE_LAYOUT = (aten.resize_.default, aten.resize_as_.default, aten.set_.source_Tensor, aten.set_.default)
 
 

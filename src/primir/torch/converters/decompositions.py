@@ -23,18 +23,6 @@ def _(
     return aten._native_batch_norm_legit.no_stats(x, weight, bias, True, momentum, eps)
 
 
-@decomposes("cholesky_solve")
-def _(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
-    lower = factor.mT if upper else factor
-    halfway = torch.linalg.solve_triangular(lower, b, upper=False)
-    return torch.linalg.solve_triangular(lower.mT, halfway, upper=True)
-
-
-@decomposes("cholesky_inverse")
-def _(factor: Tensor, upper: bool = False) -> Tensor:
-    return torch.cholesky_solve(torch.eye(factor.shape[-1], dtype=factor.dtype), factor, upper)
-
-
 @decomposes("_cdist_forward")
 def _(a: Tensor, b: Tensor, p: float, mode: Any) -> Tensor:
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, dim=-1)
@@ -48,3 +36,23 @@ def _(a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tensor:
         return x
 
     return (spread(a, axes[0]) * spread(b, axes[1]) * spread(c, axes[2])).sum(axes[3])
+
+
+@decomposes("_pdist_forward")
+def _(x: Tensor, p: float = 2) -> Tensor:
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
+    return torch.linalg.vector_norm(x[first] - x[second], p, dim=-1)
+
+
+@decomposes("rrelu_with_noise")
+def _(
+    x: Tensor,
+    noise: Tensor,
+    low: Any = 1 / 8,
+    high: Any = 1 / 3,
+    training: bool = False,
+    generator: Any = None,
+) -> Tensor:
+    if not training:
+        return aten.leaky_relu(x, (low + high) / 2)
+    return x * noise.copy_(torch.where(x <= 0, torch.empty_like(x).uniform_(low, high), 1))

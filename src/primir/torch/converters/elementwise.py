@@ -11,6 +11,7 @@ from primir.ir import is_float
 from primir.ir.types import BOOL
 from primir.ops import Tensor
 from primir.ops.core.elementwise import truncate_divide
+from primir.ops.core.sources import require_size, size_of
 from primir.ops.dim import Dim
 from primir.ops.promotion import cast
 from primir.torch.converters.registry import Call, F, converts
@@ -38,9 +39,10 @@ def _both(name: str) -> tuple[str, str]:
     return name, f"prims::{name}"
 
 
-_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor cbrt copysign cos
-    cosh deg2rad erf erfc exp exp2 expm1 floor_divide fmax fmin fmod hypot log log10 log1p log2 logaddexp maximum
-    minimum nextafter pow rad2deg reciprocal remainder sin sinc sinh sqrt tan tanh"""
+_SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor cbrt copysign
+    cos cosh deg2rad erf erfc exp exp2 expm1 floor_divide fmax fmin fmod hypot log log10 log1p log2 logaddexp
+    maximum minimum nextafter pow rad2deg reciprocal remainder sin sinc sinh sqrt tan tanh"""
+_PREDICATES = "isfinite isinf isnan isneginf isposinf signbit logical_and logical_not logical_or logical_xor"
 _RENAMED = {
     "neg": pr.negative,
     "bitwise_not": pr.bitwise_invert,
@@ -128,9 +130,18 @@ _COMPARISONS = {
 }
 for _name, _function in _COMPARISONS.items():
     converts(*_both(_name))(_comparison(_function))
-for (
-    _name
-) in ["isfinite", "isinf", "isnan", "isneginf", "isposinf", "signbit", "logical_and", "logical_not", "logical_or", "logical_xor"]:
+for _name in [
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "signbit",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+]:
     converts(*_both(_name))(getattr(pr, _name))
 
 
@@ -154,3 +165,11 @@ converts("_local_scalar_dense", "prims::item")(lambda x: cast(pr.reshape(x, ()),
 
 def _python_dtype(dtype: np.dtype) -> np.dtype:
     return dtype if dtype == BOOL else np.dtype(float if is_float(dtype) else int)
+
+
+def check(condition: Tensor, message: str) -> None:
+    """Has the running program fail unless `condition` holds."""
+    require_size(size_of(pr.reshape(condition != 0, ())), "==", 1, message)
+
+
+converts("_assert_async")(lambda condition, message="an assertion has failed": check(condition, message))

@@ -4,14 +4,14 @@ from typing import Any
 
 from primir.frontend.importing.indexing import scatter, with_own_places
 from primir.frontend.importing.library import internal, nn, pr
-from primir.ir.types import BOOL
+from primir.ir.types import BOOL, INT64
 from primir.ops import Tensor
-from primir.ops.core.elementwise import stop_gradient
 from primir.ops.core.reduction import extreme
-from primir.ops.core.views import slice_axis
+from primir.ops.core.views import numel, slice_axis
 from primir.ops.library.nn.layers import without_wraparound
 from primir.ops.promotion import cast
 from primir.torch.converters.registry import Call, converts
+from primir.torch.memory import with_derivative_of
 
 _REDUCTIONS = {None: "none", "sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
@@ -44,7 +44,7 @@ def _(table: Tensor, index: Tensor, padding: int, scales_by_frequency: bool, spa
     if not scales_by_frequency:
         return rows
     counts = pr.segment_sum(pr.ones_like(index, rows.dtype), index, table.sizes[0])
-    return stop_gradient(rows) + (rows - stop_gradient(rows)) / pr.expand_dims(counts[index], -1)
+    return with_derivative_of(rows / pr.expand_dims(counts[index], -1), rows)
 
 
 def _cropped(x: Tensor, like: Tensor, apart_from: int | None = None) -> Tensor:
@@ -159,3 +159,41 @@ def _(call: Call, x: Any, bounds: Tensor, out_int32: bool, right: bool) -> Tenso
 @converts("isin")
 def _(call: Call, x: Any, candidates: Any, assume_unique: bool, invert: bool) -> Tensor:
     return pr.isin(cast(x, call.common_dtype), cast(candidates, call.common_dtype), invert=invert)
+
+
+@converts("_embedding_bag", "_embedding_bag_forward_only")
+def _(
+    call: Call,
+    table: Tensor,
+    index: Tensor,
+    offsets: Tensor,
+    scales_by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    weights: Tensor | None,
+    include_last_offset: bool,
+    padding: int,
+) -> Any:
+    if scales_by_frequency:
+        return NotImplemented
+    (count, width), positions = call.shape, internal.iota(index.sizes[0])
+    rows = nn.embedding(index, table) * (1 if weights is None else weights[:, None])
+    # Padding, and whatever lies past the last offset, goes to one more bag, which is dropped.
+    bags = pr.where(index == padding, count, pr.searchsorted(cast(offsets, INT64), positions, "right") - 1)
+    reduce = ("sum", "mean", "amax")[mode]
+    return (
+        _combined(pr.zeros((count + 1, width), rows.dtype), [bags], rows, reduce, False)[:-1],
+        None,
+        None,
+        None,
+    )
+
+
+@converts("max_unpool2d", "max_unpool3d")
+def _(call: Call, x: Tensor, index: Tensor, size: list[Any], *window: Any) -> Tensor:
+    planes, rank = numel(x.sizes[: -len(size)]), len(size)
+    index, x = (pr.reshape(y, (planes, numel(x.sizes[-rank:]))) for y in (index, x))
+    zeros = pr.zeros((planes, numel(call.shape[-rank:])), x.dtype)
+    # Overlapping windows may name one place twice, and PyTorch gives both its gradient.
+    y = with_derivative_of(_scatter(zeros, 1, index, x, "sum"), _scatter(zeros, 1, index, x))
+    return pr.reshape(y, call.shape)

@@ -66,12 +66,17 @@ def _adaptive_average_pool(rank: int, x: Tensor, size: Any) -> Tensor:
     return getattr(nn, f"adaptive_avg_pool{rank}d")(x, size)
 
 
+def _adaptive_max_pool(rank: int, x: Tensor, size: Any) -> tuple[Tensor, None]:
+    return getattr(nn, f"adaptive_max_pool{rank}d")(x, size), None
+
+
 def _adaptive_average_gradient(rank: int, ct: Tensor, x: Tensor) -> Tensor:
     return _gradient_of(partial(_adaptive_average_pool, rank))(ct, x, ct.sizes[-rank:])
 
 
 for _rank in (2, 3):
     converts(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
+    converts(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
     converts(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
     converts(f"avg_pool{_rank}d_backward")(_gradient_of(partial(_average_pool, _rank)))
     converts(f"_adaptive_avg_pool{_rank}d")(partial(_adaptive_average_pool, _rank))

@@ -7,7 +7,8 @@ from primir.frontend.importing.library import linalg, pr
 from primir.ops import Tensor
 from primir.ops.core.elementwise import stop_gradient
 from primir.ops.promotion import cast
-from primir.torch.converters.registry import converts
+from primir.torch.converters.elementwise import check
+from primir.torch.converters.registry import Call, converts
 
 converts("mm.default", "bmm.default", "mv", "dot", "vdot")(pr.matmul)
 
@@ -28,9 +29,9 @@ converts("linalg_cross")(lambda a, b, dim: pr.cross(a, b, axis=dim))
 converts("trace")(linalg.trace)
 
 
-def _no_errors(x: Tensor) -> Tensor:
-    """LAPACK's `info`. A matrix that cannot be factorised gives infinities or NaN instead."""
-    return pr.zeros(x.sizes[:-2], "int32")
+def _is_singular(x: Tensor) -> Tensor:
+    """LAPACK's `info`, as 0 or 1."""
+    return linalg.slogdet(x)[0] == 0
 
 
 # Only PyTorch's own derivatives read the LU factors and the pivots.
@@ -44,10 +45,10 @@ def _(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tuple[Any, ...]:
         x = linalg.solve(a, b[..., None])[..., 0]
     else:
         x = linalg.solve(a, b) if left else linalg.solve(a.mT, b.mT).mT
-    return x, None, None, _no_errors(a)
+    return x, None, None, _is_singular(a)
 
 
-converts("linalg_inv_ex")(lambda x, check_errors: (linalg.inv(x), _no_errors(x)))
+converts("linalg_inv_ex")(lambda x, check_errors: (linalg.inv(x), _is_singular(x)))
 converts("linalg_qr")(
     lambda x, mode: (pr.zeros(0), linalg.qr(x, mode)) if mode == "r" else tuple(linalg.qr(x, mode))
 )
@@ -62,7 +63,23 @@ def _cholesky(x: Tensor, upper: bool) -> Tensor:
     return lower.mT if upper else lower
 
 
-converts("linalg_cholesky_ex")(lambda x, upper, check_errors: (_cholesky(x, upper), _no_errors(x)))
+@converts("linalg_cholesky_ex")
+def _(x: Tensor, upper: bool, check_errors: bool) -> tuple[Tensor, Tensor]:
+    factor = _cholesky(x, upper)
+    positive = linalg.diagonal(factor) > 0
+    # The order of the first leading minor that is not positive.
+    return factor, pr.where(pr.all(positive, -1), 0, pr.sum(pr.cumsum(~positive, -1) == 0, -1) + 1)
+
+
+@converts("_linalg_check_errors")
+def _(info: Tensor, name: str, is_matrix: bool) -> None:
+    check(pr.all(info == 0), f"{name}: a matrix is singular, or not positive definite")
+
+
+@converts("triangular_solve")
+def _(call: Call, b: Tensor, a: Tensor, upper: bool, transpose: bool, unit: bool) -> tuple[Tensor, Tensor]:
+    x = linalg.solve_triangular(a.mT if transpose else a, b, lower=upper == transpose, unit_diagonal=unit)
+    return x, pr.broadcast_to(a, call.symbols.shape(call.results[1].shape))
 
 
 @converts("linalg_solve_triangular")

@@ -108,6 +108,9 @@ def _(call: Call, x: Tensor, sizes: Any, axis: int) -> list[Tensor]:
 
 converts("unbind")(lambda call, x, axis: [x[_at(x, axis, i)] for i in range(len(call.results))])
 converts("diagonal")(pr.diagonal)
+converts("diagonal_scatter")(
+    lambda x, view, *how: replaced_by_position(lambda x: pr.diagonal(x, *how), x, view)
+)
 
 
 @converts("unfold")

@@ -1,0 +1,294 @@
+"""Sizes, memory, state and random numbers behave as in eager mode."""
+
+import copy
+import pickle
+import warnings
+
+import pytest
+import torch
+from pytorch.compare import assert_alike, randn
+from torch.testing import assert_close
+
+import primir.torch
+from primir.torch import FallbackWarning
+
+
+def on_reference(function):
+    return primir.torch.compile(function, backend="reference")
+
+
+@pytest.mark.parametrize("first", [(1, 1, 1), (3, 3, 3)])
+def test_one_compilation_serves_every_size(first):
+    def function(a, b):
+        y = torch.softmax(a @ b / a.shape[1] ** 0.5, -1).t().reshape(-1)
+        return (y * torch.arange(y.shape[0]) + a.mean()).sum()
+
+    compiled = primir.torch.compile(function)
+    for n, k, m in (first, (2, 5, 7), (4, 1, 4), (1, 6, 2)):
+        assert_alike(compiled, function, randn(n, k), randn(k, m))
+    assert compiled.compilations == compiled.traces[0].function.compilations == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.squeeze() * 2,
+        lambda x: x * 2 if x.shape[0] > 2 else x * 3,
+        lambda x: x * len(x),
+        lambda x: (x[1:4] * 2, x[2:] + 1, x[-3:] + 1, x[:-2] + 1),
+        lambda x: torch.stack([part.sum() for part in x.split(2)]),
+        lambda x: x + x.t(),
+    ],
+)
+def test_what_a_capture_assumes_of_sizes_is_checked(function):
+    compiled = on_reference(function)
+    for shape in [(1, 1), (3, 3), (1, 3), (5, 1), (0, 1), (2, 2)]:
+        assert_alike(compiled, function, randn(*shape))
+
+
+def test_dynamic_sizes_and_numbers(compile):
+    def function(x, scale, count):
+        return (x[:count] * scale).reshape(-1).cumsum(0), x.shape[0] + count
+
+    compiled = compile(function)
+    for n in range(3, 8):
+        assert_alike(compiled, function, torch.randn(2 * n, 3), n / 7, n)
+    assert getattr(compiled, "compilations", 2) == 2
+
+
+def writes_through_views(x):
+    y = x * 1
+    row, flat = y[1], y.view(-1)
+    row += x[0]
+    flat[::2] *= 2
+    y.diagonal().zero_()
+    y.t()[1:].sub_(x[:, 0])
+    y[None].squeeze_(0).narrow(0, 2, 1).copy_(x[0].cos())
+    y[y < -1] = 5
+    return y.sin(), row.clone()
+
+
+def writes_to_out(x):
+    with torch.no_grad():
+        return torch.add(x, 1, out=torch.empty(0, dtype=x.dtype)), torch.cumsum(x, 0, out=torch.zeros_like(x))
+
+
+@pytest.mark.parametrize("function", [writes_through_views, writes_to_out])
+def test_in_place_ops(compile, function):
+    assert_alike(compile(function), function, randn(3, 3))
+
+
+def test_writes_to_inputs_reach_the_caller(compile):
+    def step(w, history, x):
+        history[0] += x.detach()
+        with torch.no_grad():
+            w.mul_(0.5)
+        return (w * x * history[0]).sum()
+
+    assert_alike(compile(step), step, randn(3), torch.ones(2, 3, dtype=torch.float64), randn(3))
+
+
+def test_a_write_to_an_input_joins_its_history(compile):
+    scale = compile(lambda h, w: h.mul_(w).sum())
+
+    def function(x, w, scale=scale):
+        h = x * 2
+        return scale(h, w), h
+
+    assert_alike(function, lambda x, w: function(x, w, lambda h, w: h.mul_(w).sum()), randn(3), randn(3))
+
+
+def test_results_share_memory_as_in_eager_mode(compile):
+    def function(x):
+        y = x.t() * 2
+        return x.view(-1)[1:], y, y[0], x
+
+    x = torch.ones(2, 3)
+    tail, y, row, same = compile(function)(x)
+    tail.zero_()
+    row.zero_()
+    assert same is x and x.sum() == 1 and y.sum() == 8 and y.stride() == (1, 3)
+
+
+LAYOUTS = {
+    "transposed": lambda x: x.transpose(0, 2),
+    "sliced": lambda x: x[1:, ::2],
+    "expanded": lambda x: x[:1].expand(2, 3, 4),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout(compile, layout):
+    def function(x):
+        return x.contiguous().add_(1).sum(0)
+
+    x = torch.randn(2, 3, 4)
+    before = x.clone()
+    assert_close(compile(function)(LAYOUTS[layout](x)), function(LAYOUTS[layout](x)))
+    assert_close(x, before)
+
+
+def test_tensors_cross_without_copies():
+    compiled = primir.torch.compile(lambda x: x * 2)
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    compiled(x)
+    ((runner, _),) = compiled.traces[0].function._made.values()
+    native, crossed = runner.shortcut, []
+    runner.shortcut = lambda arrays: crossed.extend([*arrays, *native(arrays)]) or crossed[1:]
+    y = compiled(x)
+    assert [array.ctypes.data for array in crossed] == [x.data_ptr(), y.data_ptr()]
+    assert_close(y, x * 2, check_stride=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int32, torch.uint8, torch.bool])
+def test_dtypes_promote_as_in_pytorch(dtype):
+    def function(x):
+        return x + x, x * 1.5, x / 2, x > 0.5, x.sum(), x + torch.tensor(2), x * torch.tensor([0.5, 1, 2])
+
+    assert_alike(on_reference(function), function, torch.tensor([0, 1, 7]).to(dtype))
+
+
+def test_autocast():
+    layer, x = torch.nn.Linear(3, 2), torch.randn(4, 3)
+    compiled = on_reference(layer)
+    assert compiled(x).dtype is torch.float32
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(compiled(x), layer(x))
+        assert_close(compiled(x), layer(x))
+
+
+def test_batch_norm_modes_and_no_grad(compile):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
+    compiled = compile(twin := copy.deepcopy(model))
+    for training, mode in [(True, torch.enable_grad), (True, torch.no_grad), (False, torch.inference_mode)]:
+        x = torch.randn(5, 3)
+        with mode():
+            actual, expected = compiled.train(training)(x), model.train(training)(x)
+        assert_close(actual, expected)
+        assert actual.requires_grad == expected.requires_grad
+        assert_close(twin.state_dict(), model.state_dict())
+
+
+def test_dropout_follows_the_seed(compile):
+    dropout = compile(lambda x: (torch.dropout(x, 0.25, True), torch.dropout(x, 0.25, True)))
+    x = torch.ones(4000, requires_grad=True)
+    torch.manual_seed(1)
+    (first, second), (later, _) = dropout(x), dropout(x)
+    torch.manual_seed(1)
+    assert dropout(x)[0].equal(first) and not first.equal(second) and not first.equal(later)
+    assert abs((first == 0).float().mean() - 0.25) < 0.03
+    assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+def test_what_a_function_reaches_never_goes_stale():
+    model, settings = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LeakyReLU()), {"scale": 2.0}
+
+    def function(x):
+        return model(x) * settings["scale"]
+
+    changes = [
+        lambda: model[0].weight.data.mul_(-2),
+        lambda: settings.update(scale=3.0),
+        lambda: setattr(model[1], "negative_slope", 0.5),
+        lambda: setattr(model[0], "bias", torch.nn.Parameter(torch.ones(2))),
+        lambda: model.append(torch.nn.Tanh()),
+        lambda: model.register_forward_hook(lambda module, inputs, output: output + 1),
+        lambda: model.requires_grad_(False),
+    ]
+    compiled, x = on_reference(function), torch.randn(8, 2)
+    compiled(x)
+    for count, change in enumerate(changes, 1):
+        change()
+        assert_close(compiled(x), function(x))
+        assert compiled(x).requires_grad == function(x).requires_grad and compiled.compilations == count
+
+
+def test_a_compiled_module_stands_in_for_its_original():
+    model = torch.nn.Linear(2, 3)
+    compiled, x = on_reference(model), torch.randn(1, 2)
+    assert compiled.state_dict().keys() == model.state_dict().keys() and compiled.out_features == 3
+    for other in (copy.deepcopy(compiled), pickle.loads(pickle.dumps(compiled))):
+        assert_close(other(x), model(x))
+        assert other.weight is not model.weight
+
+
+def test_an_op_that_is_lacking_runs_in_pytorch_with_one_warning(compile):
+    def function(x):
+        return torch.linalg.matrix_exp(x.tanh()).sin() + torch.linalg.matrix_exp(x)
+
+    compiled = compile(function)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert_alike(compiled, function, randn(3, 3), order=2)
+    assert [str(w.message) for w in caught] == [
+        "primir lacks aten.linalg_matrix_exp.default, so that op runs in PyTorch"
+    ]
+
+
+def test_an_op_in_pytorch_may_write_and_draw():
+    @torch.library.custom_op("primir_tests::double_", mutates_args=["x"])
+    def double_(x: torch.Tensor) -> None:
+        x.mul_(2)
+
+    def function(x):
+        double_(x[0])
+        return torch.poisson(x)
+
+    compiled, x = primir.torch.compile(function), torch.full((2, 50), 4.0)
+    with pytest.warns(FallbackWarning, match="double_|poisson"):
+        draws = [(torch.manual_seed(seed), compiled(x.clone()))[1] for seed in (0, 0, 1)]
+    compiled(x)
+    assert draws[0].equal(draws[1]) and not draws[0].equal(draws[2]) and x.mean(1).tolist() == [8, 4]
+
+
+class Counter(torch.nn.Module):
+    total = 0
+
+    def forward(self, x):
+        self.total = self.total + x
+        return self.total
+
+
+def hooked(x):
+    y = x * 2
+    y.register_hook(torch.neg)
+    return y
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: lambda x: x if x.sum() > 0 else -x, "needs the value of a tensor"),
+        (lambda: lambda x: torch.fft.rfft(x).abs(), "complex"),
+        (lambda: hooked, "hooks"),
+        (Counter, "stores a tensor"),
+    ],
+)
+def test_what_cannot_be_captured_runs_in_pytorch(make, reason):
+    compiled, function = primir.torch.compile(make()), make()
+    with pytest.warns(FallbackWarning, match=reason):
+        assert_alike(compiled, function, randn(4))
+    assert_alike(compiled, function, randn(4), order=0)
+
+
+def test_overlapping_inputs_that_change():
+    def function(a, b):
+        return a.add_(1) * b
+
+    x, y = torch.ones(4), torch.ones(4)
+    compiled = on_reference(function)
+    assert_close(compiled(x, x), function(y, y))
+    with pytest.warns(FallbackWarning, match="shares memory"):
+        assert_close(compiled(x[1:], x[:-1]), function(y[1:], y[:-1]))
+
+
+def test_bad_input_raises():
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        primir.torch.compile(torch.mm)(torch.ones(2, 3), torch.ones(2, 3))
+    with pytest.raises(IndexError):
+        primir.torch.compile(torch.nn.Embedding(3, 2))(torch.tensor([-1]))
+    with pytest.raises(primir.Error, match="singular"):
+        primir.torch.compile(torch.linalg.inv)(torch.zeros(2, 2))
+    with pytest.raises(primir.Error):
+        primir.torch.compile(lambda x: torch.nn.functional.one_hot(x, 3))(torch.tensor([3]))

@@ -6,7 +6,6 @@ import pytest
 
 import primir as pr
 from primir.backends.cpu.machine import Library, _target_machine, host
-from primir.ops.operator import declare_ops
 
 _numbers = itertools.count()
 
@@ -18,7 +17,7 @@ def declare(tmp_path):
     def declare(record):
         name = f"custom{next(_numbers)}"
         (tmp_path / "ops.yaml").write_text(f"{name}: {record}")
-        return getattr(declare_ops(tmp_path / "ops.yaml", "internal"), name)
+        return getattr(pr.load_ops(tmp_path / "ops.yaml"), name)
 
     return declare
 

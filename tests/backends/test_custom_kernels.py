@@ -318,12 +318,11 @@ def test_the_disk_cache_never_serves_code_for_another_rule_or_kernel(tmp_path):
     (tmp_path / "ops.yaml").write_text("mine: {operands: [x]}")
     script = """
 import sys, numpy as np, primir as pr
-from primir.ops.operator import declare_ops
 x = np.float32([-2, 2])
 if sys.argv[1] == "abs":
     pr.register_kernel("exp", np.ones_like)
 print(pr.jit(lambda x: pr.nn.softmax(x, axis=0))(x)[0] == 0.5)
-mine = declare_ops("ops.yaml", "internal").mine
+mine = pr.load_ops("ops.yaml").mine
 mine.decomposition(getattr(pr, sys.argv[1]))
 print(pr.jit(mine)(x)[1])
 """

@@ -80,14 +80,18 @@ def test_every_op_parses_back():
             assert str(pr.parse(str(stage))) == str(stage), sample
 
 
-def test_parsed_tile_groups_compute_the_same():
+@pytest.mark.parametrize(
+    ("sizes", "shape", "one_unit_a_tile"),
+    [("b, 4, s, 32", (2, 4, 50, 32), True), ("s, 32", (150, 32), False)],
+)
+def test_parsed_tile_groups_compute_the_same(sizes, shape, one_unit_a_tile):
     def function(q, w):
         return pr.sum(pr.nn.scaled_dot_product_attention(q, q, pr.tanh(q @ w)) ** 2)
 
-    program = pr.gradients(pr.trace(function, T("b, 4, s, 32"), T("32, 32")))
+    program = pr.gradients(pr.trace(function, T(sizes), T("32, 32")))
     parsed = pr.parse(str(pr.lower(program)))
-    assert {op.attrs["binds"] == 1 for op in parsed.graph.walk() if op.name == "tile"} == {True, False}
-    arguments = [rng.normal(size=shape).astype(np.float32) for shape in [(2, 4, 50, 32), (32, 32)]]
+    assert one_unit_a_tile in [op.attrs["binds"] == 1 for op in parsed.graph.walk() if op.name == "tile"]
+    arguments = [rng.normal(size=size).astype(np.float32) for size in [shape, (32, 32)]]
     for got, expected in zip(parsed(*arguments), pr.Program(program.graph, "reference")(*arguments)):
         np.testing.assert_allclose(got, expected, atol=1e-4 * abs(expected).max())
 

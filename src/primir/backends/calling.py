@@ -148,7 +148,7 @@ def _call_c(
         np.empty([0] * len(shape) if signature.measured else shape, type.dtype)
         for shape, type in zip(shapes, signature.results)
     ]
-    arrays = [*(np.require(x, requirements="CA") for x in operands), *results]
+    arrays = [*(np.require(x, requirements=("C", "A")) for x in operands), *results]
     layouts = [
         np.array([shape, [stride // x.itemsize for stride in x.strides]], np.int64)
         for x, shape in zip(arrays, [*(x.shape for x in operands), *shapes])

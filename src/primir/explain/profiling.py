@@ -211,7 +211,7 @@ def _measure(runner: Runner, call: Call, take: Callable[[], T]) -> tuple[float, 
     """The median time of a call, and what `take` gave after each."""
     runner(call.arrays)
     take()
-    arguments = [np.require(array, requirements="CAE") for array in call.arrays]
+    arguments = [np.require(array, requirements=("C", "A", "E")) for array in call.arrays]
     times: list[float] = []
     taken = []
     while len(times) < _MIN_RUNS or (len(times) < _MAX_RUNS and sum(times) < _SECONDS_TO_MEASURE):

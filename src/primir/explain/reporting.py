@@ -69,7 +69,8 @@ def _page_data(graph: Graph, profile: Profile) -> dict[str, list[Item]]:
     source = list(_source(dict.fromkeys(map(line_of, ops))))
     lines = {item.pop("key"): position for position, item in enumerate(source) if "key" in item}
     rows = sorted(profile.rows, key=lambda row: row.position)
-    kernels, primitives = _numbered(row.op for row in rows), []
+    kernels = _numbered(row.op for row in rows)
+    primitives: list[Item] = []
     for number, row in enumerate(rows):
         inner = [op for op in row.op.regions[0].ops if op.name not in _UNLISTED]
         numbers = {op: len(primitives) + i for i, op in enumerate(inner)}

@@ -4,7 +4,6 @@ import ast
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
 
 from primir.errors import FormatError
 from primir.shape.size import Expr, Shape, Size, broadcast_size, max_size, min_size, symbol
@@ -30,7 +29,9 @@ def parse_shape(text: str) -> Shape:
         tree = ast.parse(text.strip() or "()", mode="eval").body
         shape = tuple(map(_size, tree.elts if isinstance(tree, ast.Tuple | ast.List) else [tree]))
         # A type multiplies its sizes out.
-        reduce(lambda product, size: _apply(operator.mul, [product, size]), shape, 1)
+        product: Size = 1
+        for size in shape:
+            product = _apply(operator.mul, [product, size])
         return shape
     except OverflowError:
         raise FormatError(f"the sizes {text[:80]!r} multiply out to too many terms") from None

@@ -11,3 +11,20 @@ def test_a_long_segment_sum_is_blocked(backend):
     x, segments = np.full(10**6, 1 / 255, np.float32), np.zeros(10**6, int)
     totals = pr.jit(lambda x, segments: pr.segment_sum(x, segments, 2), backend=backend)(x, segments)
     np.testing.assert_allclose(totals, [10**6 / 255, 0], rtol=1e-4)
+
+
+def test_the_gradient_of_a_wide_concat_of_symbolic_sizes():
+    def function(*pieces):
+        return pr.sum(pr.concat(pieces) ** 2)
+
+    pieces = [np.full((i % 3, 2), float(i)) for i in range(24)]
+    program = pr.trace(function, *(pr.TensorType(f"n{i}, 2", "float64") for i in range(24)))
+    np.testing.assert_equal(pr.gradients(program)(*pieces), [function(*pieces), *(2 * x for x in pieces)])
+
+
+def test_every_width_of_a_pad_may_be_traced():
+    step = pr.jit(lambda x, widths: -pr.pad(x, [list(pair) for pair in widths]), shapes={"x": "a, b, c, d"})
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        x, widths = rng.normal(size=rng.integers(0, 4, 4)), rng.integers(0, 3, (4, 2))
+        np.testing.assert_array_equal(step(x, widths), -np.pad(x, widths), strict=True)

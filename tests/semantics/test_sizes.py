@@ -81,13 +81,9 @@ def run_chain(length):
 
 
 def run_concat(count):
-    def function(*pieces):
-        return pr.sum(pr.concat(pieces) ** 2)
-
-    pieces = [np.full((i % 3, 2), float(i)) for i in range(count)]
-    program = pr.trace(function, *(pr.TensorType(f"n{i}, 2", "float64") for i in range(count)))
-    total, *gradients = pr.gradients(program)(*pieces)
-    np.testing.assert_equal([total, *gradients], [function(*pieces), *(2 * x for x in pieces)])
+    pieces = [np.full((2, i % 3), float(i)) for i in range(count)]
+    types = [pr.TensorType(f"2, n{i}", "float64") for i in range(count)]
+    np.testing.assert_equal(pr.trace(lambda xs: pr.concat(xs, 1), types)(*pieces), np.concatenate(pieces, 1))
 
 
 @pytest.mark.parametrize(("run", "size"), [(run_chain, 3000), (run_concat, 200)])

@@ -120,17 +120,8 @@ def _copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]])
 
 
 def concat_kernel(spec: KernelSpec) -> list[Stage]:
-    buffer, layout = spec.output(0)
-    stages, pending = [], [(spec.body.ops[-1].result, layout.offset)]
-    for piece, start in pending:
-        if op := piece.made_by("concat"):
-            axis = op.attrs["axis"]
-            for part in op.operands:
-                pending.append((part, start))
-                start = start + part.shape[axis] * layout.strides[axis]
-        elif piece.type.numel != 0:
-            stages.append(_copy_stage(spec, [(piece, buffer, Strided(piece.shape, layout.strides, start))]))
-    return stages
+    """Stores one piece. The driver launches each where it belongs."""
+    return [_copy_stage(spec, [(spec.body.outputs[0], *spec.output(0))])]
 
 
 def scatter_kernel(spec: KernelSpec) -> list[Stage]:

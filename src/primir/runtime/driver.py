@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from primir.errors import UnsupportedError, requirement_error
 from primir.ir import Graph, Op, Value
 from primir.kernels.codegen import Generator
+from primir.kernels.elements import stored_type
 from primir.kernels.frame import OUT_OF_MEMORY
 from primir.kernels.indices import Sizes, Strided, view_of
 from primir.kernels.loop_ir import BYTE, I64, POINTER, Function, Reg
+from primir.kernels.narrowing import abbreviated, pieces_of
 from primir.ops.expansion import relation_of
 from primir.runtime.host_steps import HostStep, emit_host_step
 from primir.runtime.memory import Plan, plan_memory
 from primir.runtime.pool import MIN_PARALLEL_WORK
 from primir.runtime.workspace import ALIGNMENT, MAX_BLOCKS, thread_blocks
-from primir.shape import Relation, Size, is_nonnegative
+from primir.shape import Relation, Size, is_nonnegative, substitute
 
 # By the op that failed: the name of the error's class, and its cause.
 _FAILURES = {
@@ -228,17 +230,30 @@ class Driver:
             operands[body.inputs.index(view.source)] = Constant(
                 weight.name, view.strided(), op.attrs["packed"]
             )
-        stages, symbols = self.generator.generate(op)
+        if op.attrs["kernel_name"] != "concat":
+            self._run_stages(op, operands, results, {})
+            return
+        for kernel, read, start, steps in pieces_of(op, self.sizes):
+            place = results[0].at(start, stored_type(op.result.dtype))
+            self._run_stages(kernel, [operands[i] for i in read], [place], steps)
+
+    def _run_stages(
+        self, op: Op, operands: list[Buffer], results: list[Reg], known: Mapping[str, Reg]
+    ) -> None:
+        op, sums = abbreviated(op)
+        (body,), (stages, symbols) = op.regions, self.generator.generate(op)
         checks = [inner for inner in body.ops if inner.has("may_fail")]
         pointers = [*map(self.pointer, operands), *results, self.workspace]
-        arguments = self.arguments(
-            [*pointers, self.tables.codes(checks), *(self.sizes.symbols[name] for name in symbols)]
-        )
+        known = {**known, **{name: self.sizes(size) for name, size in sums.items()}}
+        sizes = (known[name] if name in known else self.sizes.symbols[name] for name in symbols)
+        arguments = self.arguments([*pointers, self.tables.codes(checks), *sizes])
         base = body.ops[-1].operands[0] if op.attrs["kernel_name"] == "scatter" else None
         in_place = base in body.inputs and operands[body.inputs.index(base)] is results[0]
         # A scatter's first stage copies its base.
         for stage in stages[in_place:]:
-            self.launch(stage.function, arguments, stage.tasks, stage.work)
+            self.launch(
+                stage.function, arguments, substitute(stage.tasks, sums), substitute(stage.work, sums)
+            )
         if checks or op.attrs["kernel_name"] == "sort_order":
             self.stop_on_failure()
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
@@ -17,14 +18,15 @@ from primir.shape.interning import Interner
 
 AtomKind: TypeAlias = Literal["symbol", "floordiv", "ramp", "broadcast"]
 
-_PROOF_DEPTH = 6
+_PROOF_DEPTH, _PROOF_TERMS = 6, 128
 _TYPICAL_SYMBOL = 1024
 # A short file can double an expression at each step.
-_MAX_TERMS, _MAX_DEGREE, _MAX_TEXT, _MAX_EXTRA_STEPS = 1 << 15, 256, 1 << 18, 256
+_MAX_TERMS, _MAX_DEGREE, _MAX_TEXT, _MAX_ROUNDS = 1 << 15, 256, 1 << 18, 256
 _memoised = lru_cache(maxsize=1 << 14)
 _atoms: Interner[Atom] = Interner()
 _exprs: Interner[Expr] = Interner()
 _fresh_numbers = itertools.count()
+_text = operator.attrgetter("text")
 
 
 class Atom:
@@ -47,7 +49,7 @@ class Expr:
 
     __slots__ = ("__weakref__", "symbols", "terms")
 
-    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+    def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
         self.symbols: frozenset[str] = frozenset().union(*(atom.symbols for atom in self.atoms))
 
@@ -110,6 +112,7 @@ class Expr:
 Size: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Size, ...]
 Monomial: TypeAlias = tuple[Atom, ...]
+Term: TypeAlias = tuple[Monomial, int]
 
 
 def symbol(name: str, limit: Size | None = None) -> Expr:
@@ -164,15 +167,19 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     """Replaces symbols by name, and simplifies again. An atom over them may be named by its text."""
-    if isinstance(size, int) or size.symbols.isdisjoint(values):
+    if isinstance(size, int) or values.keys().isdisjoint(size.symbols):
         return size
-    total: Size = 0
+    terms: list[Term] = []
     for monomial, coefficient in size.terms:
         term: Size = coefficient
+        kept = []
         for atom in monomial:
-            term = term * _substitute_atom(atom, values)
-        total = total + term
-    return total
+            if not values.keys().isdisjoint(atom.symbols):
+                term = term * _substitute_atom(atom, values)
+            else:
+                kept.append(atom)
+        terms += _products([(tuple(kept), 1)], _terms(term))
+    return _polynomial(terms)
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
@@ -195,13 +202,13 @@ def is_nonnegative(size: Size) -> bool:
     return _prove_nonnegative(size, _PROOF_DEPTH)
 
 
-def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+def _terms(size: Size) -> tuple[Term, ...]:
     if isinstance(size, Expr):
         return size.terms
     return (((), size),) if size else ()
 
 
-def _intern(terms: tuple[tuple[Monomial, int], ...]) -> Expr:
+def _intern(terms: tuple[Term, ...]) -> Expr:
     return _exprs.get(terms) or _exprs.add(terms, Expr(terms))
 
 
@@ -216,7 +223,7 @@ def _atom(kind: AtomKind, args: Shape, text: str) -> Expr:
     return (_atoms.get(key) or _atoms.add(key, Atom(kind, args, text))).size
 
 
-def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
+def _polynomial(terms: Iterable[Term]) -> Size:
     summed: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         summed[monomial] = summed.get(monomial, 0) + coefficient
@@ -224,7 +231,7 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
     if not any(monomial for monomial, _ in kept):
         return int(summed.get((), 0))
     # Graded lexicographic order, which long division needs.
-    kept.sort(key=lambda term: (-len(term[0]), [atom.text for atom in term[0]]))
+    kept.sort(key=lambda term: (-len(term[0]), *map(_text, term[0])))
     return _intern(tuple(kept))
 
 
@@ -237,9 +244,11 @@ def _add(a: Size, b: Size) -> Size:
 def _multiply(a: Size, b: Size) -> Size:
     _limit(len(_terms(a)) * len(_terms(b)), _MAX_TERMS)
     _limit(sum(len(monomial) for monomial, _ in _terms(a)[:1] + _terms(b)[:1]), _MAX_DEGREE)
-    return _polynomial(
-        (tuple(sorted(m + n, key=lambda atom: atom.text)), c * d) for m, c in _terms(a) for n, d in _terms(b)
-    )
+    return _polynomial(_products(_terms(a), _terms(b)))
+
+
+def _products(a: Iterable[Term], b: Sequence[Term]) -> Iterator[Term]:
+    return ((tuple(sorted(m + n, key=_text)) if m and n else m + n, c * d) for m, c in a for n, d in b)
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
@@ -256,17 +265,14 @@ def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
     """`q` and `r` with `a == q * b + r`, where no term of `r` is a multiple of `b`'s leading term."""
     leading, scale = _terms(b)[0]
     quotient: Size = 0
-    steps = itertools.count(-len(_terms(a)))
+    rounds = itertools.count()
     while True:
-        _limit(next(steps), _MAX_EXTRA_STEPS)
-        for monomial, coefficient in _terms(a):
-            rest = _without(monomial, leading)
-            if rest is not None and coefficient % scale == 0:
-                step = _polynomial([(rest, coefficient // scale)])
-                quotient, a = quotient + step, a - step * b
-                break
-        else:
+        multiples = ((_without(m, leading), c // scale) for m, c in _terms(a) if c % scale == 0)
+        step = _polynomial((rest, c) for rest, c in multiples if rest is not None)
+        if step == 0:
             return quotient, a
+        _limit(next(rounds), _MAX_ROUNDS)
+        quotient, a = quotient + step, a - step * b
 
 
 @_memoised
@@ -329,8 +335,6 @@ def _ramp(size: Size) -> Size:
 
 
 def _substitute_atom(atom: Atom, values: Mapping[str, Size]) -> Size:
-    if atom.symbols.isdisjoint(values):
-        return atom.size
     if atom.text in values:
         return values[atom.text]
     args = [substitute(arg, values) for arg in atom.args]
@@ -350,7 +354,7 @@ def _prove_nonnegative(size: Size, depth: int) -> bool:
         return size >= 0
     if all(c > 0 and all(atom.nonnegative for atom in monomial) for monomial, c in size.terms):
         return True
-    if depth == 0:
+    if depth == 0 or len(size.terms) > _PROOF_TERMS:
         return False
 
     def holds(bound: Size) -> bool:

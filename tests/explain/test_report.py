@@ -105,6 +105,18 @@ def test_hostile_names_stay_text(show, tmp_path):
     assert "a secret" not in page.content()
 
 
+def test_sizes_are_the_calls_and_a_shared_number_links_nothing(show):
+    def twice(x):
+        first = pr.sort(x * 3)
+        return first * 3
+
+    page = show(pr.jit(twice, shapes={"x": "n, 8"}), X)
+    assert set(page.locator("#ops .type").all_text_contents()) <= {"float32[16, 8]", "int64[16, 8]"}
+    page.locator("#kernels .row").last.click()
+    assert "        return first * 3" in linked(page, "lines")
+    assert "broadcast_to" not in linked(page, "ops")
+
+
 def test_a_program_that_computes_nothing(show):
     assert show(lambda x: (), X).text_content("#kernels .count") == "0"
 

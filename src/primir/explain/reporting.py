@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from primir.ir import Graph, Op, Origin, Tags, Value
 from primir.ir.printer import format_attr
 from primir.kernels.reopen import reopened
 from primir.rewrite import Rebuild
+from primir.rewrite.patterns import fill_value
 
 Item = dict[str, Any]
 
@@ -56,54 +57,60 @@ def write_report(call: Call, path: str | os.PathLike[str]) -> Path:
         profile=profile,
         inputs=[f"{v.name}: {x.dtype.name}{list(x.shape)}" for v, x in zip(graph.inputs, call.arrays)],
         duration=lambda seconds: duration(seconds).replace("us", "µs"),
-        data=_page_data(graph, profile),
+        data=_page_data(graph, profile, call.sizes),
     )
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
     return Path(path)
 
 
-def _page_data(graph: Graph, profile: Profile) -> dict[str, list[Item]]:
+def _page_data(graph: Graph, profile: Profile, sizes: Mapping[str, int]) -> dict[str, list[Item]]:
     """Four lists. An item names, by position, its `line`, `op` and `kernel`, and what it `reads`."""
-    ops = _numbered(op for op in graph.walk() if op.name not in _UNLISTED)
+    ops = _numbered(op for op in graph.walk() if _is_listed(op))
     source = list(_source(dict.fromkeys(map(line_of, ops))))
     lines = {item.pop("key"): position for position, item in enumerate(source) if "key" in item}
     rows = sorted(profile.rows, key=lambda row: row.position)
     kernels = _numbered(row.op for row in rows)
     primitives: list[Item] = []
     for number, row in enumerate(rows):
-        inner = [op for op in row.op.regions[0].ops if op.name not in _UNLISTED]
+        inner = [op for op in row.op.regions[0].ops if _is_listed(op)]
         numbers = {op: len(primitives) + i for i, op in enumerate(inner)}
         for op in inner:
             owner = ops.get(getattr(line_of(op), "op", op))
             links = {"op": owner, "kernel": number, "reads": _reads(op, numbers, {})}
-            primitives.append(_describe(op) | links | {"seconds": row.seconds * row.shares.get(op, 0)})
+            primitives.append(_describe(op, sizes) | links | {"seconds": row.seconds * row.shares.get(op, 0)})
     sources = _region_sources(graph.walk())
     kernel_sources = _region_sources(profile.lowered.walk())
     return {
         "lines": source,
         "ops": [
-            _describe(op) | {"line": lines[line_of(op)], "reads": _reads(op, ops, sources)} for op in ops
+            _describe(op, sizes) | {"line": lines[line_of(op)], "reads": _reads(op, ops, sources)}
+            for op in ops
         ],
         "primitives": primitives,
         "kernels": [
-            _describe_kernel(row) | {"reads": _reads(row.op, kernels, kernel_sources)} for row in rows
+            _describe_kernel(row, sizes) | {"reads": _reads(row.op, kernels, kernel_sources)} for row in rows
         ],
     }
+
+
+def _is_listed(op: Op) -> bool:
+    """Equal literals merge all over a program, and would link unrelated lines."""
+    return op.name not in _UNLISTED and not (op.has("view") and fill_value(op.result) is not None)
 
 
 def _numbered(ops: Iterator[Op]) -> dict[Op, int]:
     return {op: number for number, op in enumerate(ops)}
 
 
-def _describe(op: Op) -> Item:
-    attrs = ", ".join(f"{name}={format_attr(value)}" for name, value in op.attrs.items())
-    types = ", ".join(str(value.type) for value in op.results)
+def _describe(op: Op, sizes: Mapping[str, int]) -> Item:
+    attrs = ", ".join(f"{name}={format_attr(value)}" for name, value in op.attrs.substitute(sizes).items())
+    types = ", ".join(str(value.type.substitute(sizes)) for value in op.results)
     about = {"name": op.name, "type": types[:_MAX_TEXT], "role": op.op_role, "attrs": attrs[:_MAX_TEXT]}
     return about | {"origin": shortened(str(op.origin))}
 
 
-def _describe_kernel(row: Row) -> Item:
+def _describe_kernel(row: Row, sizes: Mapping[str, int]) -> Item:
     facts = [
         f"{row.kind} kernel for {', '.join(row.op.attrs['kernel_key'])}",
         f"{row.calls:,} calls inside {row.inside}" if row.inside else "",
@@ -111,7 +118,7 @@ def _describe_kernel(row: Row) -> Item:
         f"{row.gbytes_per_second:.1f} GB/s",
     ]
     about = {"name": row.name, "attrs": " · ".join(filter(None, facts)), "seconds": row.seconds}
-    return _describe(row.op) | about
+    return _describe(row.op, sizes) | about
 
 
 def _region_sources(ops: Iterator[Op]) -> dict[Value, list[Value]]:

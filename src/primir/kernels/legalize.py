@@ -51,6 +51,13 @@ def _(c: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
         return reduce(
             lambda total, term: add_product(term[0], term[1], total), terms[1:], terms[0][0] * terms[0][1]
         )
+    if (
+        b.sizes[-1] == 1
+        and (turn := a.value.made_by("permute_dims"))
+        and turn.attrs["axes"][-1] != a.ndim - 1
+    ):
+        # As in a last layer's weight gradient. The sum then runs over the leading axis, which a tile can cut.
+        return reshape(sum(a.mT * b, -2, a.dtype, keepdims=True), c.sizes)
     if b.sizes[-1] == 1:
         return sum(a * reshape(b, (*b.sizes[:-2], 1, depth)), -1, a.dtype, keepdims=True)
     if not is_float(a.dtype):

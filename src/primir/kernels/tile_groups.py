@@ -6,7 +6,7 @@ A thread can run a whole group on a few rows at a time, so that what lies betwee
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +15,9 @@ from primir.kernels.axes import OperandAxes, leading_axis, operand_axes, summed_
 from primir.kernels.indices import view_of
 from primir.kernels.target import Target
 from primir.shape import Size, estimate, exact_quotient
+
+_MIN_REPEATED_WIDTH = 8
+_MAX_REPEATED_WEIGHTS = 2048
 
 
 class Read(NamedTuple):
@@ -163,3 +166,34 @@ def schedule(graph: Graph, dimension: Dimension) -> list[tuple[list[Op], list[Op
     for op, stage in stages.items():
         result[stage][op in members].append(op)
     return result
+
+
+def worth_repeating(ops: Sequence[Op], dimension: Dimension) -> set[Op]:
+    """Ops of earlier groups that this group should run again, since their results cost more to keep.
+
+    The forces of a network need its forward pass in three groups, with sums over the edges between them.
+    """
+    members, inside, repeated = dimension.members, set(ops), set[Op]()
+
+    def crossing(readers: Iterable[Op]) -> set[Read]:
+        reads = (read for op in readers for read in members[op].reads if read.axis is not None)
+        return {Read(read.value, read.axis) for read in reads if read.value.op not in inside}
+
+    before = crossing(ops)
+    pending = list(before)
+    for read in pending:
+        op = read.value.op
+        if op and op not in repeated and dimension.inside(read) and _is_cheaper_than_memory(op, dimension):
+            repeated.add(op)
+            pending += crossing([op])
+    kept = sum(estimate(read.value.type.nbytes) for read in set(pending) if read.value.op not in repeated)
+    return repeated if kept * 3 <= sum(estimate(read.value.type.nbytes) for read in before) * 2 else set()
+
+
+def _is_cheaper_than_memory(op: Op, dimension: Dimension) -> bool:
+    """A reduction is never repeated: in another layout, it could round differently."""
+    if estimate(op.result.type.numel // dimension.extent) < _MIN_REPEATED_WIDTH:
+        return False
+    if op.name == "matmul":
+        return op.result.type.ndim == 2 and estimate(op.operands[1].type.numel) <= _MAX_REPEATED_WEIGHTS
+    return op.has("elementwise") or op.name in ("gather", "concat")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 
 from primir.ir import Builder, Graph, Op, TensorType, Value, current_builder, tagged
@@ -13,7 +13,7 @@ from primir.kernels.indices import view_of
 from primir.kernels.legalize import Legalize
 from primir.kernels.matmul import choose_tile
 from primir.kernels.target import Target
-from primir.kernels.tile_groups import Dimension, Read, find_dimensions, schedule
+from primir.kernels.tile_groups import Dimension, Read, find_dimensions, schedule, worth_repeating
 from primir.ops.core import reduction
 from primir.ops.core.views import reshape
 from primir.ops.tensor import Tensor
@@ -57,15 +57,20 @@ class _Group:
     """The ops of one stage, what crosses its border, and how it is best run."""
 
     def __init__(
-        self, ops: list[Op], dimension: Dimension, readers: dict[Value, list[Op]], target: Target
+        self,
+        ops: list[Op],
+        repeated: set[Op],
+        dimension: Dimension,
+        wanted: Collection[Value],
+        target: Target,
     ) -> None:
-        self.ops, self.dimension, self.target = ops, dimension, target
-        self.inside = inside = set(ops)
+        self.ops, self.repeated, self.dimension, self.target = ops, repeated, dimension, target
+        inside = set(ops)
         self.sums = [op for op in ops if dimension.members[op].axis is None]
         self.matmuls = [op for op in ops if op.name == "matmul"]
         reads = [read for op in ops for read in dimension.members[op].reads]
         self.cut_inputs = {r.value for r in reads if r.axis is not None and r.value.op not in inside}
-        self.outputs = [op.result for op in ops if not inside.issuperset(readers[op.result])]
+        self.outputs = [op.result for op in ops if op.result in wanted and op not in repeated]
         self.cut_outputs = [value for value in self.outputs if value.op not in self.sums]
         self.units = {size // dimension.extent for read in reads for size in read.sizes}
         # Element-wise results mostly stay in registers. These do not.
@@ -153,21 +158,36 @@ class _Tiling(Rebuild):
                 self.readers.setdefault(view_of(value).source, []).append(op)
         for value in graph.outputs:
             self.readers.setdefault(view_of(value).source, []).append(None)  # type: ignore[arg-type]
-        stages = [
-            (before, _Group(ops, self.dimension, self.readers, self.target))
-            for before, ops in schedule(graph, self.dimension)
-        ]
-        paying = [group for _, group in stages if group.pays(self.depth)]
-        if not paying:
+        befores, stages = zip(*schedule(graph, self.dimension))
+        paying = [group.pays(self.depth) for group in self._groups(stages, stages)]
+        if not any(paying):
             return None
+        order = {op: position for position, op in enumerate(graph.ops)}
+        extended = [
+            sorted({*ops, *worth_repeating(ops, self.dimension)}, key=order.__getitem__) if pays else ops
+            for ops, pays in zip(stages, paying)
+        ]
         with Builder() as builder:
             self.values.update({value: builder.input(value.type, value.name) for value in graph.inputs})
-            for before, group in stages:
-                for op in before if group in paying else before + group.ops:
+            for before, group, pays in zip(befores, self._groups(stages, extended), paying):
+                for op in before if pays else before + group.ops:
                     self._copy(op)
-                if group in paying:
+                if pays and group.outputs:
                     _Outliner(self, group).run()
             return builder.finish(list(map(self.value, graph.outputs)), graph.output_names)
+
+    def _groups(self, stages: Sequence[list[Op]], extended: Sequence[list[Op]]) -> list[_Group]:
+        """A group runs its `extended` ops. Of those of its own stage, it stores what is read elsewhere."""
+        members = self.dimension.members
+        wanted = {value for value, ops in self.readers.items() if not all(op in members for op in ops)}
+        for ops in map(set, extended):
+            reads = (read for op in ops for read in members[op].reads)
+            outside = (read for read in reads if read.value.op not in ops or not self.dimension.inside(read))
+            wanted.update(view_of(read.value).source for read in outside)
+        return [
+            _Group(ops, set(ops).difference(own), self.dimension, wanted, self.target)
+            for own, ops in zip(stages, extended)
+        ]
 
     def region(self, region: Graph) -> Graph:
         return region
@@ -286,15 +306,16 @@ class _Outliner:
         tiles = ceil_div(self.extent, self.step)
         if not totals:
             return tiles
-        affordable = _PARTIAL_BYTES // max(sum(estimate(value.type.nbytes) for value in totals), 1)
-        return min_size(tiles, min(max(affordable // _MIN_CHUNKS, 1) * _MIN_CHUNKS, _MAX_CHUNKS))
+        affordable = _PARTIAL_BYTES // (sum(value.type.nbytes for value in totals) * _MIN_CHUNKS + 1)
+        return min_size(tiles, min_size(max_size(affordable, 1), _MAX_CHUNKS // _MIN_CHUNKS) * _MIN_CHUNKS)
 
     def _emit(self, op: Op, axes: Sequence[int | None], axis: int | None = None) -> Value:
         attrs = op.attrs
         if axis is not None and "shape" in attrs:
             attrs = attrs.updated(shape=self._cut_type(op.result, axis).shape)
         operands = list(map(self._read, op.operands, axes))
-        with tagged(op.tags):
+        is_repeated = op in self.group.repeated and self.group.ops[-1].op_role != "forward"
+        with tagged(op.tags._replace(op_role="backward") if is_repeated else op.tags):
             return current_builder().emit(op.definition, operands, attrs)[0]
 
     def _read(self, value: Value, axis: int | None) -> Value:

@@ -109,6 +109,17 @@ def test_unsupported_ops_are_listed_at_once(path):
         pr.load(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "op", "attribute"), [("recogniser", "1.conv2d", "paddings"), ("shapes", "1.pad", "paddings")]
+)
+def test_a_symbolic_size_cannot_overflow(tmp_path, name, op, attribute):
+    model = document(name)
+    attributes = next(found for found in ops_of(model) if found["#"] == op)["A"]
+    next(found for found in attributes if found["N"] == attribute)["AT"]["D"][-1]["D"] = 2**62
+    with pytest.raises(pr.FormatError, match=r"at most|the limit is"):
+        pr.load(copy(name, tmp_path, model))
+
+
 def test_an_unknown_attribute_is_not_ignored(path):
     path.write_text(path.read_text().replace('"N":"perm"', '"N":"order"'))
     with pytest.raises(pr.UnsupportedError, match=r"transpose op .*the attribute 'order' is not supported"):

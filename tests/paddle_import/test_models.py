@@ -9,7 +9,7 @@ import primir as pr
 from primir import paddle
 from tests.paddle_import.fixtures import FOLDER, NAMES, assert_matches, calls
 
-NATIVE = ["recogniser", "classifier", "translator", "branches", "loops", "lists", "indexing"]
+NATIVE = ["recogniser", "classifier", "translator", "branches", "loops", "lists", "indexing", "detector"]
 WITH_GRADIENTS = [name for name in NAMES if any(key.endswith("_grad") for key in calls(name)[0])]
 
 

@@ -1,7 +1,6 @@
 """A `while` as a native loop where its state keeps its type, and step by step where it does not."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from primir.errors import UnsupportedError
@@ -30,16 +29,18 @@ def loop(step: Step, going: Tensor, state: State) -> State:
         decided = known(going)
         if decided is not None and not decided:
             return state
-        with suppress(NotStatic):
+        try:
             return _native(step, going, state, can_unroll=decided is not None)
+        except NotStatic as error:
+            reason = str(error)
         if decided is None:
             if assumed:
-                raise not_static("its steps differ in shape, so their number must be known at load", going)
+                raise not_static(f"{reason}, so the number of its steps must be known at load", going)
             # Often the first step alone differs, by replacing a placeholder or broadcasting a sum.
             require_size(size_of(going), "==", 1, "a loop that changes a shape must run at least once")
             assumed = True
         going, state = step(state)
-    raise UnsupportedError(f"its steps differ in shape, so there can be at most {MAX_PIECES}")
+    raise UnsupportedError(f"{reason}, so it can have at most {MAX_PIECES} steps")
 
 
 def _native(step: Step, going: Tensor, state: State, can_unroll: bool) -> State:

@@ -208,7 +208,9 @@ def _attribute(attribute: Any) -> Any:
         case {"#": "0.a_array", "D": items}:
             return list(map(_attribute, items))
         case {"#": "1.a_scalar", "D": [_, value]}:
-            return value
+            return _attribute({"D": value})
+        case {"D": int(number)} if number.bit_length() > 64:
+            raise ValueError("an integer has more than 64 bits")
     return attribute.get("D")
 
 

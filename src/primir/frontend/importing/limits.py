@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 
 from primir.errors import FormatError
+from primir.shape import Expr
 
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 40
 """Of any tensor whose size the file fixes."""
 MAX_SPARSE_ELEMENTS = 1 << 28
 """Of a sparse tensor, which is stored dense."""
+MAX_WINDOW = 1 << 24
+"""Of a kernel's size, a stride, a dilation or a padding."""
 MAX_NESTING = 24
 """Of branches, loops and function calls together."""
 MAX_NODES = 1_000_000
@@ -22,9 +25,15 @@ MAX_PIECES = 1 << 14
 """Of a sequence, a split, or a list of sizes."""
 
 
+def _magnitude(size: object) -> int:
+    if isinstance(size, Expr):
+        return max(abs(coefficient) for _, coefficient in size.terms)
+    return size if isinstance(size, int) else 1
+
+
 def check_shape(sizes: Sequence[object], what: str, limit: int = MAX_ELEMENTS) -> None:
-    """A size that is not a number counts as 1."""
-    shape = [size if isinstance(size, int) else 1 for size in sizes]
+    """A symbolic size counts as its largest coefficient, and an unknown one as 1."""
+    shape = list(map(_magnitude, sizes))
     if len(shape) > MAX_RANK:
         raise FormatError(f"{what} has {len(shape)} axes; the limit is {MAX_RANK}")
     if min(shape, default=0) < 0:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from primir.errors import ArgumentError
+from primir.errors import ArgumentError, FormatError
 from primir.frontend.importing.library import choose, internal, nn, pr
+from primir.frontend.importing.limits import MAX_WINDOW
 from primir.frontend.importing.static import NotStatic
 from primir.ops import Tensor
 from primir.ops.core.views import numel
@@ -56,6 +57,8 @@ def geometry(
     given = Geometry(kernel, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:])
     if any(len(part) != rank for part in given):
         raise ArgumentError(f"its strides, dilations and pads must be for {rank} spatial axes")
+    if any(isinstance(n, int) and abs(n) > MAX_WINDOW for part in given for n in part):
+        raise FormatError(f"its kernel, strides, dilations and pads must be at most {MAX_WINDOW:,}")
     if not auto_pad.startswith("SAME"):
         return given
     totals = [

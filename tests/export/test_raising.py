@@ -47,6 +47,7 @@ def raised(function):
         ("gelu", lambda x: 0.5 * x * (1 + pr.erf(x * math.sqrt(0.5)))),
         ("gelu", lambda x: x * (0.5 * (1 + pr.tanh(cubic(x))))),
         (ATTENTION, lambda x: attend(x @ x.mT / 2, x)),
+        (ATTENTION, lambda x: pr.where(pr.isnan(p := pr.nn.softmax(x @ x.mT)), 0, p) @ x),
         (ATTENTION, lambda x: attend(x @ x.mT * 0.3 + G, x)),
     ],
 )

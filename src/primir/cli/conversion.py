@@ -1,6 +1,6 @@
 """What `primir convert` makes of a model, and how far that is from the source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from primir.onnx.model import Body, Declared, Model
 from primir.onnx.reader import read_model
 from primir.ops.expansion import as_list
 from primir.rewrite import Rebuild
+from primir.shape import Expr
 from primir.transforms.raising import RAISED, raise_composites
 
 # By the width of the narrowest float in the program.
@@ -69,9 +70,7 @@ class Conversion(Subject):
 
     def _sample(self, source: Program) -> tuple[list[np.ndarray], list[np.ndarray]]:
         failures = []
-        for first, others in _GUESSES:
-            axes = [(str(size), axis) for port in source.inputs for axis, size in enumerate(port.shape)]
-            guesses = {name: others if axis else first for name, axis in sorted(axes, key=lambda a: a[1])}
+        for guesses in _guesses(source):
             arguments = self.arguments(guesses | self.stated_sizes())
             try:
                 return arguments, as_list(source(*arguments))
@@ -91,6 +90,17 @@ class Conversion(Subject):
                     f"output {name!r} is off by {error:.1e} of its scale, and --tolerance is {tolerance:g}; "
                     "nothing was written"
                 )
+
+
+def _guesses(program: Program) -> Iterator[dict[str, int]]:
+    """Values for the symbols of the inputs, likeliest first."""
+    axes = [(size, axis) for port in program.inputs for axis, size in enumerate(port.shape)]
+    leading = {str(size) for size, axis in axes if axis == 0}
+    names = list(dict.fromkeys(str(size) for size, _ in axes if isinstance(size, Expr)))
+    uniform = [{name: first if name in leading else others for name in names} for first, others in _GUESSES]
+    yield from uniform if names else [{}]
+    # A mask over a cache and over new tokens is as long as both.
+    yield from (uniform[0] | {name: 2 * uniform[0][name]} for name in names)
 
 
 def _error(result: np.ndarray, expected: np.ndarray) -> float:

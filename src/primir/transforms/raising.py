@@ -1,7 +1,7 @@
 """Recognises layer norm, RMS norm, GELU and attention where they are spelt out, and emits the composite.
 
-Results change by rounding alone, with two exceptions in which the composite has a value and the spelt-out
-form has NaN: GELU of -inf, and attention for a query whose scores are all -inf.
+Finite results change by rounding alone. GELU of -inf becomes 0 instead of NaN, and so does attention for a
+query whose scores are all -inf. Attention passes a NaN score on, even where the spelt-out form zeroed it.
 """
 
 from __future__ import annotations
@@ -164,7 +164,11 @@ def _(x: Tensor, c: Tensor, cubic: Tensor, gate: Tensor) -> Tensor | None:
     return operators["gelu"](x, "tanh") if fits and _private(gate) else None
 
 
-_softmax = _matcher("(p := softmax(scores, axis=axis))", "(p := masked_softmax(scores, axis=axis))")
+_softmax = _matcher(
+    "(p := softmax(scores, axis=axis))",
+    "(p := masked_softmax(scores, axis=axis))",
+    "(p := where(not_equal(raw, raw), 0, raw := softmax(scores, axis=axis)))",
+)
 _added_mask = _matcher("add(scores, mask)")
 _hiding_mask = _matcher("where(hidden, fill, scores)")
 _showing_mask = _matcher("where(mask, scores, fill)")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from typing import Any
 
 import numpy as np
 
@@ -33,23 +34,30 @@ def known(value: Value) -> np.ndarray | None:
 
 def fold(op: Op, shared: Set[Value] | None) -> Sequence[Value] | None:
     """The op's results as stored arrays, if they are worth their bytes. Without `shared`, they have to be."""
+    if op.has("ordered") or op.name in ("output", "while_loop") or is_opaque(op.definition):
+        return None
+    shapes: list[Any] = [y.shape for y in op.results]
+    if all(0 in shape and not symbols_in(shape) for shape in shapes):
+        return [constant(np.zeros(shape, y.dtype)).value for shape, y in zip(shapes, op.results)]
     if not all(x.op and x.op.name in ("weight", "constant", "broadcast_to") for x in op.operands):
         return None
-    sources = [x.op.operands[0] for x in op.operands if x.op and x.op.name == "broadcast_to"]
-    fills = len(sources) == len(op.operands) and not any(x.shape for x in sources)
-    if fills and op.has("elementwise") and shared is not None:
-        scalars = current_builder().emit(op.definition, sources, op.attrs)
-        return [broadcast_to(Tensor(y), op.results[0].shape).value for y in scalars]
-    if op.symbols or op.has("ordered") or op.dialect == "export" or is_opaque(op.definition):
-        return None
-    weights = [x for x in op.operands if x.made_by("weight")]
-    freed = sum(x.type.nbytes for x in weights if shared is None or x not in shared)
-    spare = _MOST_BYTES if shared is None or op.name == "iota" else _SPARE_BYTES
+    fills = [x.op.operands[0] for x in op.operands if x.op and x.op.operands and not x.op.operands[0].shape]
+    if op.has("elementwise") and len(fills) == len(op.operands):
+        scalars = current_builder().emit(op.definition, fills, op.attrs)
+        return [broadcast_to(Tensor(y), shapes[0]).value for y in scalars]
+    return _evaluated(op) if not op.symbols and _pays(op, shared) else None
+
+
+def _pays(op: Op, shared: Set[Value] | None) -> bool:
+    added: Any = sum(y.type.nbytes for y in op.results)
+    if shared is None or op.name == "iota":
+        return added <= _MOST_BYTES
+    freed = sum(x.type.nbytes for x in op.operands if x.made_by("weight") and x not in shared)
     # A runtime recognises a quantised weight by the node that widens it.
-    if sum(y.type.nbytes for y in op.results) - freed > spare or (
-        shared is not None and op.name == "dequantize"
-    ):  # type: ignore[operator]
-        return None
+    return added - freed <= _SPARE_BYTES and op.name != "dequantize"
+
+
+def _evaluated(op: Op) -> list[Value] | None:
     distinct = list(dict.fromkeys(op.operands))
     arrays = [array for x in distinct if (array := known(x)) is not None]
     if len(arrays) < len(distinct):
@@ -59,8 +67,10 @@ def fold(op: Op, shared: Set[Value] | None) -> Sequence[Value] | None:
     except Error:
         # A bad index raises when the op runs, which in a branch may be never.
         return None
-    name = f"{weights[0].op.attrs['name']}/{op.name}" if weights else op.name  # type: ignore[union-attr]
+    names = [weight.attrs["name"] for x in distinct if (weight := x.made_by("weight"))]
     return [
-        constant(y).value if y.size <= MAX_ELEMENTS and not weights else current_builder().weight(y, name)
+        current_builder().weight(y, "/".join([*names[:1], op.name]))
+        if names or y.size > MAX_ELEMENTS
+        else constant(y).value
         for y in results
     ]

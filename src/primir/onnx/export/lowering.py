@@ -51,7 +51,7 @@ class Lowering(TrackSharing):
         """For each symbol of the inputs, an input and its axis of that size."""
         self.bound: dict[str, Value] = {}
         """For each symbol that depends on data, the scalar that gives it."""
-        self.sizes: dict[tuple[Builder, Size], Tensor] = {}
+        self.computed_sizes: dict[tuple[Builder, Size], Tensor] = {}
         self.approximations: dict[Value, str] = {}
         """The results of nodes that end an approximation, and what it is."""
         self._nodes: dict[Value, Value] = {}

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from primir.ir import Op, Value
 from primir.ir.types import BOOL, FLOAT32, HALF_DTYPES, INT32, INT64
 from primir.ops import Tensor
@@ -27,8 +29,10 @@ class Form(NamedTuple):
 _forms: dict[str, list[Form]] = defaultdict(list)
 
 
-def form(*sources: str, wide: bool = False, approximation: str | None = None) -> Callable[[F], F]:
-    """Adds a form. A source is an op's name or a pattern.
+def form(
+    *sources: str, first: bool = False, wide: bool = False, approximation: str | None = None
+) -> Callable[[F], F]:
+    """Adds a form, after the op's others unless it is `first`. A source is an op's name or a pattern.
 
     The function takes the op's operands and attributes, after its regions, or else the pattern's names.
     With `wide`, it has several steps, so 16-bit floats go through float32.
@@ -38,8 +42,9 @@ def form(*sources: str, wide: bool = False, approximation: str | None = None) ->
         for source in sources:
             pattern = None if source.isidentifier() else Pattern(source, function)
             write = _matching(pattern) if pattern else _applying(function)
-            _forms[pattern.root if pattern else source].append(
-                Form(_in_float32(write) if wide else write, approximation)
+            forms = _forms[pattern.root if pattern else source]
+            forms.insert(
+                0 if first else len(forms), Form(_in_float32(write) if wide else write, approximation)
             )
         return function
 
@@ -71,9 +76,10 @@ def _in_float32(write: Callable[[Op], Any]) -> Callable[[Op], Any]:
 
 def _widen(op: Op) -> list[Tensor] | None:
     """The op in a dtype that holds all the values of its own. Integers wrap as they are cast back."""
-    if op.regions or not op.operands or op.name in ("astype", "bitcast"):
+    if op.regions or not op.operands or op.name in ("astype", "bitcast", "broadcast_to"):
         return None
     narrow = op.operands[op.name == "where"].dtype
+    wide: np.dtype
     if narrow in HALF_DTYPES:
         wide = FLOAT32
     elif not op.has("primitive"):

@@ -26,7 +26,7 @@ _IMPLEMENTED = {
             "BitCast Cast Concat Flatten Gather GatherElements GatherND Identity If Loop Reshape Shape Slice "
             "Split Squeeze Transpose Unsqueeze",
         ),
-        (f"{_NUMBERS} bool", "And Equal Expand Not Or ScatterND Xor"),
+        (f"{_NUMBERS} bool", "And Equal Expand Not Or ScatterND Tile Xor"),
         (
             _NUMBERS,
             "Abs Add BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Div Greater GreaterOrEqual Less "
@@ -35,13 +35,13 @@ _IMPLEMENTED = {
         (f"{_WIDE} int8 uint8", "Clip Max Min Pad"),
         ("float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64", "ScatterElements"),
         (f"{_COMMON} uint8", "Where"),
-        (_WIDE, "Tile"),
         (_COMMON, "ArgMax ArgMin CumSum MatMul Pow Range ReduceMax ReduceMin ReduceProd ReduceSum TopK"),
         (
             _FLOATS,
             "BatchNormalization Ceil Cos Exp Floor Gemm IsNaN LayerNormalization Log LogSoftmax MaxPool "
             "RMSNormalization Reciprocal ReduceL1 ReduceMean Relu Round Sigmoid Sin Softmax Sqrt Tanh",
         ),
+        ("float32", "Swish"),
         ("int8 uint8 int16 uint16 int32", "DequantizeLinear"),
     ]
     for op_type in op_types.split()

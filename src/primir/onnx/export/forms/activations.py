@@ -36,7 +36,7 @@ def _(x: Tensor, slope: Tensor, offset: Tensor) -> Tensor | None:
     return None if None in (alpha, beta) else pointwise("HardSigmoid", x, alpha=alpha, beta=beta)
 
 
-@form("multiply(elu(x, alpha=alpha), scale)")
+@form("multiply(elu(x, alpha=alpha), scale)", first=True)
 def _(x: Tensor, alpha: float, scale: Tensor) -> Tensor | None:
     return None if number(scale) is None else pointwise("Selu", x, alpha=alpha, gamma=number(scale))
 
@@ -54,9 +54,10 @@ form("hardsigmoid", wide=True)(lambda x: pr.clip(x + 3, 0, 6) / 6)
 form("logsigmoid")(lambda x: -nn.softplus(-x, threshold=math.inf))
 form("sigmoid", wide=True)(lambda x: pr.exp(pr.minimum(x, 0)) / (1 + pr.exp(-pr.abs(x))))
 
+form("hardswish")(lambda x: x * nn.hardsigmoid(x))
+
 _GATES: dict[str, Any] = {
     "silu": nn.sigmoid,
-    "hardswish": nn.hardsigmoid,
     "mish": lambda x: pr.tanh(nn.softplus(x, threshold=math.inf)),
     "gelu": lambda x, *, approximate: (
         0.5 + 0.5 * pr.erf(x * math.sqrt(0.5))

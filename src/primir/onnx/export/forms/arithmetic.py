@@ -7,7 +7,7 @@ import numpy as np
 
 from primir.frontend.importing.library import internal, pr
 from primir.ir import is_float, is_integer
-from primir.ir.types import BOOL, FLOAT32, FLOAT64, HALF_DTYPES
+from primir.ir.types import BOOL, FLOAT32, HALF_DTYPES
 from primir.onnx.export.nodes import compact, node, number, pointwise
 from primir.onnx.export.registry import by_decomposition, form
 from primir.onnx.export.target import element_type
@@ -28,6 +28,9 @@ def _(x: Tensor, slope: Tensor) -> Tensor:
 
 form("not_equal(x, x)")(lambda x: pointwise("IsNaN", x, dtype=BOOL) if is_float(x.dtype) else None)
 form("pow")(lambda x, y: _integer_power(x, y) if is_integer(x.dtype) else None)
+
+form("add", "maximum")(lambda x, y: x | y if x.dtype == BOOL else None)
+form("multiply", "minimum")(lambda x, y: x & y if x.dtype == BOOL else None)
 
 for _name, _op_type in {
     "add": "Add",
@@ -52,7 +55,7 @@ form("less")(same_as("Less", BOOL))
 form("less_equal")(same_as("LessOrEqual", BOOL))
 
 form("add")(same_as("Sum"))
-form("add")(lambda x, y: x - -y)
+form("add")(lambda x, y: None if x.dtype == BOOL else x - -y)
 form("subtract")(lambda x, y: x + -y)
 form("multiply(x, x)")(lambda x: pointwise("Pow", x, pr.full_like(x, 2)) if is_float(x.dtype) else None)
 form("multiply")(lambda x, y: x / (1 / y) if is_float(x.dtype) and _has_inverse(y) else None)
@@ -89,22 +92,6 @@ def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
     return while_tensors(lambda _, __, rest: pr.any(rest > 0), step, [pr.ones_like(x), x, exponent])[0]
 
 
-form("maximum(x, 0)", "maximum(0, x)")(lambda x: pointwise("Relu", x))
-form("maximum")(lambda x, y: _clipped(x, y, None) or _clipped(y, x, None))
-form("minimum")(lambda x, y: _clipped(x, None, y) or _clipped(y, None, x))
-form("maximum")(lambda x, y: pr.where((x < y) | (y != y) if is_float(x.dtype) else x < y, y, x))
-form("minimum")(lambda x, y: pr.where((y < x) | (y != y) if is_float(x.dtype) else y < x, y, x))
-form("maximum")(lambda x, y: -pr.minimum(-x, -y) if is_float(x.dtype) else None)
-form("minimum")(lambda x, y: -pr.maximum(-x, -y) if is_float(x.dtype) else None)
-form("maximum", approximation="max(x, y) as y + relu(x - y)")(lambda x, y: y + pointwise("Relu", x - y))
-
-
-@form("where", approximation="where as a weighted sum, which an infinity in either branch makes NaN")
-def _(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    weight = cast(condition, x.dtype)
-    return x * weight + y * (1 - weight)
-
-
 @form("clip")
 def _clipped(x: Tensor, low: Tensor | None, high: Tensor | None) -> list[Tensor] | None:
     """`Clip` ignores a bound of NaN, and takes one that is left out as the largest finite number."""
@@ -115,6 +102,26 @@ def _clipped(x: Tensor, low: Tensor | None, high: Tensor | None) -> list[Tensor]
         value = number(bound) if bound is not None else missing if is_float(x.dtype) else None
         bounds.append(None if value is None else cast(value, x.dtype))
     return [node("Clip", x, *bounds)]
+
+
+form("maximum(x, 0)", "maximum(0, x)")(lambda x: pointwise("Relu", x))
+form("maximum")(lambda x, y: _clipped(x, y, None) or _clipped(y, x, None))
+form("minimum")(lambda x, y: _clipped(x, None, y) or _clipped(y, None, x))
+form("maximum")(lambda x, y: pr.where((x < y) | (y != y) if is_float(x.dtype) else x < y, y, x))
+form("minimum")(lambda x, y: pr.where((y < x) | (y != y) if is_float(x.dtype) else y < x, y, x))
+form("maximum")(lambda x, y: -pr.minimum(-x, -y) if is_float(x.dtype) else None)
+form("minimum")(lambda x, y: -pr.maximum(-x, -y) if is_float(x.dtype) else None)
+
+
+@form("maximum", approximation="max(x, y) as y + relu(x - y)")
+def _(x: Tensor, y: Tensor) -> Tensor | None:
+    return y + pointwise("Relu", x - y) if is_float(x.dtype) else None
+
+
+@form("where", approximation="where as a weighted sum, which an infinity in either branch makes NaN")
+def _(condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+    weight = cast(condition, x.dtype)
+    return None if x.dtype == BOOL else x * weight + y * (1 - weight)
 
 
 @form("clip")
@@ -134,19 +141,30 @@ def plain_cast(x: Tensor, *, dtype: np.dtype) -> Tensor:
     return pointwise("Cast", x, dtype=dtype, to=element_type(dtype))
 
 
-@form("astype")
-def _(x: Tensor, *, dtype: np.dtype) -> Tensor | None:
+def _saturating(x: Tensor, dtype: np.dtype, nan_to_zero: bool) -> Tensor | None:
     """`Cast` leaves undefined what becomes of a float outside the range."""
     if not (is_float(x.dtype) and is_integer(dtype)):
         return None
     x, limits = cast(x, FLOAT32) if x.dtype in HALF_DTYPES else x, np.iinfo(dtype)
-    if limits.bits < 64:
-        x = cast(x, FLOAT64) if limits.bits == 32 else x
-        return plain_cast(pr.clip(pr.where(x != x, 0, x), limits.min, limits.max), dtype=dtype)
+    x = pr.where(x != x, 0, x) if nan_to_zero else x
+    if limits.bits < 32:
+        return plain_cast(pr.clip(x, limits.min, limits.max), dtype=dtype)
     high = x >= float(limits.max)
-    inside = plain_cast(pr.where(high | (x != x), 0, pr.maximum(x, float(limits.min))), dtype=dtype)
+    inside = plain_cast(pr.where(high, 0, pr.maximum(x, float(limits.min))), dtype=dtype)
     return pr.where(high, limits.max, inside)
 
 
-form("astype")(plain_cast)
+@form("astype")
+def _(x: Tensor, *, dtype: np.dtype) -> Tensor | None:
+    return _saturating(x, dtype, nan_to_zero=True)
+
+
+@form("astype")
+def _(x: Tensor, *, dtype: np.dtype) -> Tensor | None:
+    """Quantising counts on narrow integers to saturate."""
+    saturated = _saturating(x, dtype, nan_to_zero=False) if dtype.itemsize < 4 else None
+    return plain_cast(x, dtype=dtype) if saturated is None else saturated
+
+
+form("astype", approximation="a cast that does not saturate")(plain_cast)
 form("astype")(lambda x, *, dtype: pr.where(x, cast(1, dtype), 0) if x.dtype == BOOL else None)

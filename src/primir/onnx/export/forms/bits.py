@@ -8,7 +8,7 @@ import numpy as np
 from primir.frontend.importing.library import pr
 from primir.ir import is_float
 from primir.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
-from primir.onnx.export.nodes import pointwise
+from primir.onnx.export.nodes import need, pointwise
 from primir.onnx.export.registry import form
 from primir.onnx.export.target import element_type
 from primir.ops import Tensor, as_tensor
@@ -33,6 +33,8 @@ for _name, _op_type in {"and": "And", "or": "Or", "xor": "Xor", "invert": "Not"}
 def _(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype == BOOL:
         return cast(cast(x, INT32) * cast(y, INT32), BOOL)
+    # Unlike a sum, a product of integers is exact in every runtime.
+    need("MatMul")
     wide = _UINT64 if x.dtype.itemsize == 8 else np.dtype(np.uint32)
     powers = as_tensor(np.array([1 << bit for bit in range(8 * x.dtype.itemsize)], wide))
     a, b = (pr.expand_dims(cast(t, wide), -1) for t in (x, y))

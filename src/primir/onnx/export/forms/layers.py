@@ -110,7 +110,7 @@ def _(x: Tensor, mean: Any, var: Any, weight: Any, bias: Any, *, eps: float, **a
 
 
 @form("response_norm")
-def _(x: Tensor, *, size: int, **attrs: float) -> Tensor | None:
+def _(x: Tensor, *, size: int, **attrs: Any) -> Tensor | None:
     usual = x.ndim == 4 and size % 2 and min(attrs["alpha"], attrs["beta"]) > 0
     return node("LRN", x, size=size, **attrs) if usual else None
 
@@ -143,7 +143,7 @@ class _PlainSoftmax(Rebuild):
 
 def _with_plain_softmax(*operands: Any, **attrs: Any) -> Tensor:
     op = active().op
-    return Tensor(*_PlainSoftmax().inline(expand(op), op.operands))
+    return Tensor(_PlainSoftmax().inline(expand(op), op.operands)[0])
 
 
 @form(ATTENTION)
@@ -165,7 +165,7 @@ form(ATTENTION, approximation="attention that gives NaN for a query that sees no
 
 def _recurrent(op_type: str, states: int) -> Callable[..., Any]:
     def write(
-        x: Tensor, *operands: Any, activations: Any, clip: float | None, reverse: bool, **flags: bool
+        x: Tensor, *operands: Any, activations: Any, clip: float | None, reverse: bool, **flags: Any
     ) -> list[Tensor] | None:
         if flags.get("input_forget"):
             return None
@@ -190,7 +190,7 @@ def _recurrent(op_type: str, states: int) -> Callable[..., Any]:
             activation_alpha=[float(spec[1]) for spec in activations if len(spec) > 1] or None,
             activation_beta=[float(spec[2]) for spec in activations if len(spec) > 2] or None,
             clip=clip,
-            **{name: 1 for name, flag in flags.items() if flag},
+            linear_before_reset=1 if flags.get("linear_before_reset") else None,
             out=[x.type.with_shape(s) for s in [(steps, 1, batch, width), *[(1, batch, width)] * states]],
         )
         final = [pr.squeeze(state, 0) for state in final]

@@ -22,7 +22,7 @@ def _untransposed(x: Tensor) -> tuple[Tensor, int | None]:
     return (Tensor(moved.operands[0]), 1) if moved else (x, None)
 
 
-@form("add(y := matmul(a, b), c)")
+@form("add(y := matmul(a, b), c)", first=True)
 def _(y: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor | None:
     return _gemm(a, b, compact(c)) if is_private(y) and compact(c) is not c else None
 
@@ -34,7 +34,7 @@ def _(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
     return node("Gemm", x, weight, bias, transB=1)
 
 
-@form("reshape(y := matmul(rows := reshape(x), b), shape=shape)")
+@form("reshape(y := matmul(rows := reshape(x), b), shape=shape)", first=True)
 def _(y: Tensor, rows: Tensor, x: Tensor, b: Tensor, shape: Any) -> Tensor | None:
     """`MatMul` takes leading axes that share one matrix as they are."""
     if b.ndim != 2 or not is_private(y):

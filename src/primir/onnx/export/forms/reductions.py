@@ -14,9 +14,10 @@ from primir.onnx.export.registry import form
 from primir.ops import Tensor
 from primir.ops.core.reduction import Axes, extreme, reduced_shape
 from primir.ops.core.views import numel
+from primir.ops.library.sorting import top_by_sorting
 from primir.ops.promotion import cast
 from primir.ops.registry import operators
-from primir.shape import Relation, Shape, Size
+from primir.shape import Shape, Size, min_size
 
 _UINT64 = np.dtype(np.uint64)
 # Composites whose result is NaN even if their maximum is not.
@@ -55,7 +56,7 @@ def _global_pool(op_type: str, x: Tensor, axis: Axes) -> Tensor | None:
     return pr.reshape(pooled, result_type().shape)
 
 
-@form("reshape(y := sum(x, axis=axis), shape=shape)")
+@form("reshape(y := sum(x, axis=axis), shape=shape)", first=True)
 def _(y: Tensor, x: Tensor, axis: Axes, shape: Shape) -> Tensor | None:
     fits = shape == reduced_shape(x.sizes, axis, False) and is_private(y) and is_float(x.dtype)
     return _reduced("ReduceSum", x, axis, False) if fits else None
@@ -68,20 +69,22 @@ def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor | None:
 
 @form("mean")
 def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor | None:
-    # The standard leaves the mean of nothing undefined.
-    return _reduced("ReduceMean", x, axis, keepdims) if Relation(1, "<=", _count(x, axis)).decide() else None
+    # The standard leaves the mean of nothing undefined. Here it is 0 / 0.
+    mean, filled = _reduced("ReduceMean", x, axis, keepdims), min_size(_count(x, axis), 1)
+    return mean if filled == 1 else mean / filled
 
 
+form("mean")(_reduction("ReduceMean"))
 form("sum")(_reduction("ReduceSum"))
 form("prod")(_reduction("ReduceProd"))
-form("sum")(lambda x, *, axis, keepdims: _summed_by_mean(x, axis, keepdims) if is_float(x.dtype) else None)
 
 
-def _summed_by_mean(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    return _reduced("ReduceMean", x, axis, keepdims) * _count(x, axis)
+@form("sum", wide=True)
+def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor | None:
+    return _reduced("ReduceMean", x, axis, keepdims) * _count(x, axis) if is_float(x.dtype) else None
 
 
-@form("sum")
+@form("sum", wide=True)
 def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor | None:
     mean = _global_pool("GlobalAveragePool", x, axis)
     return None if mean is None else mean * _count(x, axis)
@@ -188,3 +191,6 @@ def _(x: Tensor) -> Tensor:
     order = _ascending(pr.where(x != x, math.inf, x))
     last = _ascending(cast(pr.take_along_axis(x != x, order), INT32))
     return pr.take_along_axis(order, last)
+
+
+form("top_order")(top_by_sorting)

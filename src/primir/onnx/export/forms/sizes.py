@@ -33,7 +33,7 @@ def _(*, values: tuple[Any, ...], type: TensorType) -> Tensor:
 def _size(size: Size) -> Tensor:
     if isinstance(size, int):
         return vector([size])
-    known, key = active().sizes, (current_builder(), size)
+    known, key = active().computed_sizes, (current_builder(), size)
     if key not in known:
         known[key] = _atom(size.atom) if size.atom else reduce(pr.add, (_term(*term) for term in size.terms))
     return known[key]

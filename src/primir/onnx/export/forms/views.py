@@ -242,7 +242,7 @@ def _(arrays: list[Tensor], *, axis: int) -> Tensor | None:
     if not (arrays[0].ndim > 1 or is_float(arrays[0].dtype)) or not (found := _padding(arrays, axis)):
         return None
     x, fill, text = found[0], next(compact(x) for x in arrays if x is not found[0]), found[3]
-    pads: list[Size] = [0] * 2 * x.ndim
+    pads: list[Size] = [0] * (2 * x.ndim)
     while found and found[3] == text:
         x, before, after, _ = found
         pads[axis], pads[axis + x.ndim] = pads[axis] + before, pads[axis + x.ndim] + after

@@ -29,7 +29,7 @@ def check(case):
         if not case.static:
             raise
         return Counter(refused=len(case.runs))
-    oracle.compare(_native(program, case.machine))
+    oracle.compare(_native(program, case.machine), refusals=True)
     if case.check != "native":
         _FURTHER[case.check](case, program, oracle)
     return oracle.counts
@@ -43,8 +43,10 @@ class Oracle:
             _attempt(run_reference, self.graph, arguments, sizes) for sizes, arguments in self.calls
         ]
 
-    def compare(self, function, runs=None):
+    def compare(self, function, runs=None, refusals=False):
         for (sizes, arguments), expected in zip(self.calls[:runs], self.expected):
+            if isinstance(expected, pr.Error) and not refusals:
+                continue
             actual = _attempt(function, *arguments)
             try:
                 self._compare(actual, expected, arguments, sizes)

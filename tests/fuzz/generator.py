@@ -40,7 +40,7 @@ class Generator(random.Random):
         self.number, self.scope = seed, new_scope(sizes)
         self.inputs, self.lines, self.pool, self.depth = [], [], [], 0
         self.large = self.chance(0.2)
-        self.max_elements = 150_000 if self.large else 20_000
+        self.max_elements = 150_000 if self.large else 40_000
         self.broadcasts = self.chance(0.1)
         self.static = tuple(name for name in "nmk" if self.chance(0.25))
         self.runs = self._runs()
@@ -49,7 +49,8 @@ class Generator(random.Random):
         self.gradient = self.check == "recompute" or (
             self.check != "eager" and self.chance(0.3 if self.large else 0.15)
         )
-        self.differentiates = self.gradient or self.check == "modes"
+        self.finite = self.gradient or self.check == "modes"
+        """Whether the data must do without special values, which derivative rules need not keep."""
         usual = self.choice([FLOAT32, FLOAT32, FLOAT64])
         self.dtypes = [usual] * 3 + self.sample(list(DTYPES.values()), self.choice([0, 0, 1, 3, 8]))
         # A few favourites make deep chains of one kind likelier than even odds would.
@@ -75,7 +76,7 @@ class Generator(random.Random):
         self.grow(min(2 + int(self.expovariate(1 / 3.5)), 16))
         read = set().union(*(line.reads for line in self.lines))
         outputs = [line.name for line in self.lines[::-1] if line.name not in read or self.chance(0.1)]
-        style = self.weighted({"normal": 3, "whole": 2, "special": 0 if self.differentiates else 3})
+        style = self.weighted({"normal": 3, "whole": 2, "special": 0 if self.finite else 3})
         settings = (self.static, style, self.gradient, self.weighted(MACHINES), self.check)
         lines, outputs = tuple(self.lines), tuple(outputs or self.pool)
         return Case(self.number, tuple(self.inputs), lines, outputs, self.runs, *settings).pruned()
@@ -153,8 +154,8 @@ class Generator(random.Random):
         x = self.pick(lambda x: x.ndim)
         return x, self.randrange(self[x].ndim)
 
-    def size(self, symbolic=0.4):
-        if self.chance(symbolic):
+    def size(self):
+        if self.chance(0.4):
             return symbol(self.choice("mmk" if self.large else "nmk"))
         return self.choice(LARGE_WIDTHS if self.chance(0.06) else WIDTHS)
 
@@ -170,14 +171,14 @@ class Generator(random.Random):
             except Unsuitable:
                 shape.pop()
 
-    def fresh(self, shape, dtype=None, domain=None):
-        """A new input or weight."""
+    def fresh(self, shape, dtype=None, domain=None, weight=0.4):
+        """A new input, or by the odds `weight` a weight."""
         self.require_modest(shape)
         if not symbols_in([*shape, *(domain or ())]) <= set(SYMBOLS):
             raise Unsuitable
         type = pr.TensorType(tuple(shape), dtype or self.choice(self.dtypes))
         name = self._define(Tensor(current_builder().input(type)))
-        is_weight = not symbols_in([*shape, *(domain or ())]) and self.chance(0.4)
+        is_weight = not symbols_in([*shape, *(domain or ())]) and self.chance(weight)
         self.inputs.append(Input(name, type, domain, is_weight))
         self.pool[:0] = [] if domain else [name]
         return name

@@ -1,5 +1,7 @@
 """The kinds of line in a random program. Each takes the generator, and gives an expression's source."""
 
+from contextlib import suppress
+
 import primir as pr
 from primir.ir import is_float, is_integer
 from primir.ir.types import DTYPES
@@ -100,6 +102,18 @@ def row_function(g):
             f"pr.exp({x}) * pr.sum(pr.exp({x}), {axis}, keepdims=True)",
         ]
     )
+
+
+@recipe(2)
+def passes(g):
+    """Reductions over the same rows, each of which waits for another, with costly values in between."""
+    x = g.pick_float(1)
+    values, axis = [x], g.choice([-1, g.randrange(g[x].ndim)])
+    for _ in range(g.randint(2, 4)):
+        values.append(g.emit(f"pr.{g.choice(['tanh', 'sin', 'cos'])}({g.choice(values[-2:])})"))
+        total = f"pr.{g.choice(['mean', 'max'])}({g.choice(values[-2:])}, {axis}, keepdims=True)"
+        values.append(g.emit(f"{g.choice(values[-3:])} {g.choice('+-*')} {total}"))
+    return f"{values[-1]} + {g.choice(values)}"
 
 
 @recipe(2, 1)
@@ -247,28 +261,42 @@ def attention(g):
     return f"pr.reshape(pr.swapaxes({y}, 1, 2), {x}.shape)"
 
 
-@recipe(2, 0.5)
+def _channels(g):
+    return g.choice([1, 2, 3, 4, 5, 8, 16, 17, 32, 64, 64, 65])
+
+
+def _image(g):
+    with suppress(Unsuitable):
+        if g.chance(0.7):
+            return g.pick(lambda x: x.ndim in (3, 4) and is_float(x.dtype) and isinstance(x.sizes[1], int))
+    space = [g.choice([symbol("m"), symbol("k") + 4, 5, 8, 9]) for _ in range(g.choice([1, 2, 2]))]
+    return g.fresh([g.choice([1, 1, 2, symbol("k")]), _channels(g), *space], g.dtypes[0])
+
+
+def _window(g, x):
+    kernel, stride = ([g.choice(odds) for _ in g[x].sizes[2:]] for odds in ([1, 2, 3, 3, 3, 5], [1, 1, 2]))
+    return kernel, f"stride={stride}, padding={[g.randint(size // 3, size // 2) for size in kernel]}"
+
+
+@recipe(3, 0.5)
 def convolution(g):
-    if g.chance(0.5):
-        x = g.pick(lambda x: x.ndim in (3, 4) and is_float(x.dtype) and isinstance(x.sizes[1], int))
-    else:
-        x = g.fresh(
-            [g.choice([1, 2, symbol("k")]), g.size(symbolic=0), symbol("m"), g.size()][: g.randint(3, 4)]
-        )
-    rank, channels = g[x].ndim - 2, g[x].sizes[1]
-    kernel, stride = ([g.choice(options) for _ in range(rank)] for options in ([1, 2, 3, 3, 5], [1, 1, 2]))
-    window = f"stride={stride}, padding={[g.randint(0, size // 2) for size in kernel]}"
-    if g.chance(0.25):
-        name = f"{g.choice(['max', 'avg'])}_pool{rank}d"
-        return f"pr.nn.{name}({x}, {kernel}, {window}, ceil_mode={g.chance(0.3)})"
-    groups, transposed = g.choice([1, 1, max(channels, 1), 2 - channels % 2]), g.chance(0.2)
-    each = g.size(symbolic=0) if groups < 3 else g.randint(1, 2)
-    weight = g.fresh(
-        [*([channels, each] if transposed else [groups * each, channels // groups]), *kernel], g[x].dtype
-    )
+    # A factored product turns an infinity into NaN.
+    g.finite, x = True, _image(g)
+    channels, (kernel, window) = g[x].sizes[1], _window(g, x)
+    groups, transposed = g.choice([1, 1, 1, max(channels, 1), 2 - channels % 2]), g.chance(0.2)
+    each = _channels(g) if groups < 3 else g.randint(1, 2)
+    sizes = [channels, each] if transposed else [groups * each, channels // groups]
+    weight = g.fresh([*sizes, *kernel], g[x].dtype, weight=0.7)
     bias = g.choice([None, g.shaped([groups * each], g[x].dtype)])
-    options = f"{window}, dilation={g.choice([1, 1, 2])}, groups={groups}"
-    return f"pr.nn.conv{'_transpose' * transposed}{rank}d({x}, {weight}, {bias}, {options})"
+    options = f"{window}, dilation={g.choice([1, 1, 1, 2])}, groups={groups}"
+    return f"pr.nn.conv{'_transpose' * transposed}{len(kernel)}d({x}, {weight}, {bias}, {options})"
+
+
+@recipe(1, 0.3)
+def pooling(g):
+    kernel, window = _window(g, x := _image(g))
+    name = f"{g.choice(['max', 'avg'])}_pool{len(kernel)}d"
+    return f"pr.nn.{name}({x}, {kernel}, {window}, ceil_mode={g.chance(0.3)})"
 
 
 @recipe(4, 7)
@@ -384,9 +412,9 @@ def vmap(g):
 @recipe(3, 4)
 def derivative(g):
     x = g.pick_float()
-    if not g.differentiates and g.lines:
+    if not g.finite and g.chance(0.5):
         raise Unsuitable
-    g.differentiates, tangent = True, g.shaped(g[x].sizes, g[x].dtype)
+    g.finite, tangent = True, g.shaped(g[x].sizes, g[x].dtype)
     with g.region(x) as (_, spell):
         y = g.pick_float()
         return g.choice(

@@ -110,4 +110,4 @@ def save_on_a_full_disk(path):
 
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
     assert in_new_process(save_on_a_full_disk, str(tmp_path / "model.primir"), PRIMIR_CACHE_DIR=tmp_path)
-    assert [path.name for path in tmp_path.iterdir() if path.is_file()] == ["model.primir"]
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["model.primir"]

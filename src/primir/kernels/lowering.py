@@ -11,6 +11,7 @@ from primir.kernels.external import takes_strides
 from primir.kernels.fusion import Group, group_ops, is_repeatable, reads_memory
 from primir.kernels.indices import Strided, View, view_of
 from primir.kernels.matmul import choose_tile
+from primir.kernels.narrowing import extracted
 from primir.kernels.target import Target
 from primir.ops.tensor import Tensor
 from primir.rewrite import Rebuild
@@ -203,7 +204,7 @@ class _Outline:
         anchor = _anchor(group)
         host = not _is_kernel(anchor)
         outputs = list(anchor.results) if host else outputs
-        body = _closed(inputs, members, outputs)
+        body = extracted(inputs, members, outputs)
         packed = self._packed_width(anchor, members, outputs) if group.kind == "matmul" else 0
         layout = "packed" if packed else "strided"
         attrs = Attrs(
@@ -262,17 +263,3 @@ def _anchor(group: Group) -> Op:
     return max(
         group.ops, key=lambda op: (names[op.comp_op_name or ""], op.has("reduction"), op.name != "copy")
     )
-
-
-def _closed(inputs: Sequence[Value], ops: Sequence[Op], outputs: Sequence[Value]) -> Graph:
-    """The ops as a graph of their own. Their types are known, so this skips the builder."""
-    values = {value: Value(value.type, None, None, serial) for serial, value in enumerate(inputs)}
-    copies = []
-    for op in ops:
-        copy = Op(
-            op.definition, tuple([values[value] for value in op.operands]), op.attrs, op.regions, op.tags
-        )
-        copy.results = tuple([Value(value.type, copy, None, len(values)) for value in op.results])
-        values.update(zip(op.results, copy.results))
-        copies.append(copy)
-    return Graph([values[value] for value in inputs], copies, [values[value] for value in outputs])

@@ -103,6 +103,7 @@ LISTS = [
     (pr.nn.hardswish, "Add Clip Div Mul"),
     (pr.nn.hardswish, "HardSigmoid Mul"),
     (pr.nn.relu, "Clip"),
+    (lambda x: pr.clip(x, x[0, 0, 0, 0], 9), "Clip Slice Reshape"),
     (pr.nn.relu6, "Max Min"),
     (pr.nn.leaky_relu, "Relu Mul Add"),
     (lambda x: x @ MATRIX, "Conv Reshape"),
@@ -128,6 +129,23 @@ LISTS = [
 def test_a_short_list(function, allow):
     result = assert_exports(traced(function, IMAGE), [3 * floats(2, 4, 6, 6)], allow=allow.split())
     assert set(op_types(result)) <= set(allow.split())
+
+
+def test_gradients_of_a_convolution_are_convolutions():
+    def layer(x, kernel):
+        return pr.sin(pr.nn.conv2d(x, kernel, stride=2, padding=1, groups=2))
+
+    allow = "Conv ConvTranspose Sin Cos Transpose Reshape Slice"
+    program = pr.gradients(traced(layer, "2, 4, 7, 8", "4, 2, 3, 3"))
+    assert_exports(program, [floats(2, 4, 7, 8), WEIGHTS["kernel"]], ulps=256, allow=allow)
+
+
+def test_an_opaque_op_is_named(tmp_path):
+    (tmp_path / "ops.yaml").write_text("unexportable: {doc: Opaque., operands: [x]}")
+    op = pr.load_ops(tmp_path / "ops.yaml").unexportable
+    op.shape(lambda x: x)
+    with pytest.raises(pr.ExportError, match=r"unexportable .*test_allow.py.* has no ONNX form"):
+        exported(traced(lambda x: op(x) + 1, "n"))
 
 
 def test_all_unmet_ops_are_named_with_their_origins(tmp_path):

@@ -41,7 +41,6 @@ _IMPLEMENTED = {
             "BatchNormalization Ceil Cos Exp Floor Gemm IsNaN LayerNormalization Log LogSoftmax MaxPool "
             "RMSNormalization Reciprocal ReduceL1 ReduceMean Relu Round Sigmoid Sin Softmax Sqrt Tanh",
         ),
-        ("float32", "Swish"),
         ("int8 uint8 int16 uint16 int32", "DequantizeLinear"),
     ]
     for op_type in op_types.split()

@@ -5,7 +5,8 @@ from typing import Any
 
 from primir.frontend.importing.library import nn, pr
 from primir.onnx.export.forms.arithmetic import same_as
-from primir.onnx.export.nodes import number, pointwise
+from primir.onnx.export.lowering import active
+from primir.onnx.export.nodes import number, opset, pointwise
 from primir.onnx.export.registry import by_decomposition, form
 from primir.ops import Tensor
 
@@ -15,7 +16,6 @@ _SATURATED = -800.0
 for _name, _op_type in {
     "relu": "Relu",
     "sigmoid": "Sigmoid",
-    "silu": "Swish",
     "softsign": "Softsign",
     "mish": "Mish",
     "selu": "Selu",
@@ -28,6 +28,12 @@ form("elu")(lambda x, *, alpha: pointwise("Elu", x, alpha=alpha))
 form("celu")(lambda x, *, alpha: pointwise("Celu", x, alpha=alpha) if alpha > 0 else None)
 form("leaky_relu")(lambda x, *, negative_slope: pointwise("LeakyRelu", x, alpha=negative_slope))
 form("leaky_relu")(lambda x, *, negative_slope: pointwise("PRelu", x, pr.full_like(x, negative_slope)))
+
+
+@form("silu")
+def _(x: Tensor) -> Tensor | None:
+    # ONNX Runtime cannot load a `Swish` in later opsets, so there it has to be asked for.
+    return pointwise("Swish", x) if opset() <= 24 or active().target.allowed else None
 
 
 @form("hardtanh(add(multiply(x, slope), offset), min_val=0, max_val=1)")

@@ -130,6 +130,13 @@ def _(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     return x if high is None else pr.minimum(x, high)
 
 
+@form("clip")
+def _(x: Tensor, *bounds: Tensor | None) -> Tensor | None:
+    if any(bound is not None and compact(bound).ndim for bound in bounds):
+        return None
+    return node("Clip", x, *(None if bound is None else compact(bound) for bound in bounds))
+
+
 form("sign")(lambda x: pr.where(x != x, x, pointwise("Sign", x)) if is_float(x.dtype) else None)
 form("sign")(same_as("Sign"))
 form("remainder")(lambda x, y: pointwise("Mod", x, y) if is_integer(x.dtype) else None)

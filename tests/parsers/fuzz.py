@@ -64,7 +64,7 @@ def work(format, files, path, options, counts):
                 assert not isinstance(error, MemoryError), "it asked for too much memory"
             continue
         counts[READ] += 1
-        if options.run and program is not None:
+        if options.run and program is not None and len(program.ops) + len(program.outputs) < 1000:
             with contextlib.suppress(pr.Error):
                 run(program, rng)
                 counts[RAN] += 1

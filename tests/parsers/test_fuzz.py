@@ -56,9 +56,11 @@ def test_a_fixed_size_fits_in_64_bits():
         pr.parse(text(lines("%@ = concat(%#, %#, axis=0)", 63), "%0: float32[1]").decode())
 
 
-def test_size_arithmetic_that_is_too_complicated_to_fold_is_computed_when_it_runs():
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_size_arithmetic_that_is_too_complicated_to_fold_is_computed_when_it_runs(backend):
     program = pr.onnx.load(onnx_file("x0 = Shape(x)" + lines("x@ = Mul(x#, x#)", 12), "float[n] x", 12))
-    assert program(np.ones(3, np.float32)).astype(np.uint64).tolist() == [pow(3, 2**12, 2**64)]
+    y = pr.Program(program.graph, backend)(np.ones(3, np.float32))
+    assert y.astype(np.uint64).tolist() == [pow(3, 2**12, 2**64)]
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])

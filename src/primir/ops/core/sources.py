@@ -31,7 +31,10 @@ def _(*, values: tuple[Any, ...], type: TensorType) -> TensorType:
 
 @ops.constant.reference
 def _(*, values: tuple[Any, ...], type: Any) -> np.ndarray:
-    exact = np.array(values, np.uint64 if type.dtype == np.uint64 else None)
+    # A product of sizes wraps like any other integer.
+    exact = (
+        np.array([int(n) % 2**64 for n in values], np.uint64) if type.dtype.kind in "iu" else np.array(values)
+    )
     return exact.astype(type.dtype).reshape(type.shape)
 
 

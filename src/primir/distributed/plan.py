@@ -13,7 +13,8 @@ import numpy as np
 from primir.distributed import world
 from primir.distributed.segments import Segment
 from primir.ir import Graph, Op, Value
-from primir.runtime import Runner, runner_for
+from primir.runtime import runner_for
+from primir.runtime.runner import Runner
 from primir.shape import evaluate
 
 Slots = list[Any]

@@ -16,8 +16,8 @@ from primir.frontend.nests import Tree
 from primir.ir import Graph
 from primir.ops.dim import Example
 from primir.ops.expansion import relation_of
-from primir.runtime import Runner
 from primir.runtime.binding import bind_sizes, check_requirements
+from primir.runtime.runner import Runner
 from primir.shape import Expr, Relation, symbol, symbols_in
 from primir.transforms.broadcasts import Assumptions
 

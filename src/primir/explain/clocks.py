@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primir.backends.cpu.machine import Library, compile_object, host
+from primir.backends.cpu.machine import compile_object, host
 from primir.explain.costs import bytes_moved, flops
 from primir.ir import Graph, Op, Value
 from primir.ir.collector import collector_paused
 from primir.kernels.loop_ir import I64, POINTER, Function, Reg
-from primir.runtime.compiler import EXPORTED, Code, build_module
+from primir.runtime.compiler import Code, build_module
 from primir.runtime.driver import Buffer, Driver
-from primir.runtime.native import NativeRunner, Variant
-from primir.runtime.support import compile_lock, support
+from primir.runtime.linking import EXPORTED, Variant, load_library
+from primir.runtime.native import NativeRunner
+from primir.runtime.support import compile_lock
 from primir.runtime.workspace import now
 from primir.transforms.broadcasts import Assumptions
 
@@ -137,7 +138,7 @@ class TimingRunner(NativeRunner):
             module, tables = build_module(
                 self.graph, assumptions, assumptions.guards, host().target, make_driver
             )
-            library = Library(compile_object(module, EXPORTED), EXPORTED, support().symbols)
+            library = load_library(compile_object(module, EXPORTED))
             self.shortcut = self._bind(
                 Code(library, list(tables.constants), tables.failures, tables.host_steps, tables.preparation)
             )

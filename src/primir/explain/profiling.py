@@ -20,7 +20,8 @@ from primir.explain import clocks, costs
 from primir.explain.call import Call, line_of, shortened
 from primir.ir import Graph, Op
 from primir.ir.types import FLOAT32, FLOAT64
-from primir.runtime import Runner, runner_for
+from primir.runtime import runner_for
+from primir.runtime.runner import Runner
 from primir.runtime.support import support
 
 T = TypeVar("T")

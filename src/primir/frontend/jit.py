@@ -26,8 +26,9 @@ from primir.ir.printer import format_graph
 from primir.ops.dim import Example, current_example
 from primir.ops.tensor import is_weak, to_array
 from primir.rewrite import Rebuild
-from primir.runtime import Runner, runner_for
+from primir.runtime import runner_for
 from primir.runtime.binding import bind_sizes
+from primir.runtime.runner import Runner
 from primir.shape import Expr, Relation, Size, symbol, symbols_in
 
 

@@ -25,7 +25,8 @@ from primir.ops.core.sources import require_size
 from primir.ops.promotion import cast
 from primir.ops.tensor import is_weak, to_array
 from primir.rewrite import Rebuild
-from primir.runtime import Runner, runner_for
+from primir.runtime import runner_for
+from primir.runtime.runner import Runner
 from primir.shape import Expr, Shape, Size, fresh_symbol
 from primir.transforms.reverse import weights_as_inputs
 

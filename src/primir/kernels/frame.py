@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy as np
 
 from primir.ir import Graph, Op
+from primir.kernels.abi import OUT_OF_MEMORY, TASK_SIGNATURE
 from primir.kernels.body import Node, Place, Store, slope
 from primir.kernels.elements import (
     COMBINE,
@@ -31,9 +32,6 @@ from primir.ops.core.views import numel
 from primir.shape import Expr, Size, is_nonnegative, symbol
 
 _SHORT_EXTENT = 256
-TASK_SIGNATURE = (POINTER, I64, I64, I64)
-# Statuses. A positive one is the code of a check that failed.
-OUT_OF_MEMORY, PYTHON_ERROR = -1, -2
 
 
 class Stage(NamedTuple):

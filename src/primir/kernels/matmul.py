@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -62,22 +61,6 @@ def choose_tile(target: Target, dtype: np.dtype, rows: Size, columns: Size, dept
     ]
     best = min(tiles, key=cost)
     return best._replace(masked=exact_quotient(columns, best.width) is None)
-
-
-def pack_weight(matrices: np.ndarray, width: int) -> np.ndarray:
-    """The panels of a constant second operand, each with its rows adjacent."""
-    *batch, depth, columns = matrices.shape
-    whole, rest = divmod(columns, width)
-    shape = (*batch, whole + bool(rest), depth, width)
-    size = math.prod(shape) * matrices.itemsize
-    raw = np.empty(size + CACHE_LINE, np.uint8)
-    panels = raw[-raw.ctypes.data % CACHE_LINE :][:size].view(matrices.dtype).reshape(shape)
-    panels[..., :whole, :, :] = (
-        matrices[..., : whole * width].reshape(*batch, depth, whole, width).swapaxes(-2, -3)
-    )
-    panels[..., whole:, :, :rest] = matrices[..., None, :, whole * width :]
-    panels[..., whole:, :, rest:] = 0
-    return panels
 
 
 class _Operand(NamedTuple):

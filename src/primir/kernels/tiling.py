@@ -7,6 +7,7 @@ from functools import reduce
 
 from primir.ir import Builder, Graph, Op, TensorType, Value, current_builder, tagged
 from primir.kernels import dialect
+from primir.kernels.abi import MAX_TILE_DEPTH
 from primir.kernels.axes import operand_axes
 from primir.kernels.fusion import is_repeatable
 from primir.kernels.indices import view_of
@@ -23,7 +24,6 @@ from primir.shape import Size, ceil_div, estimate, max_size, min_size, symbol
 
 _MAX_ROUNDS = 6
 _MIN_INNER_TILES = 4
-MAX_TILE_DEPTH = 3
 # Rows that a tile gives a matmul at least, so that reading the other matrix is paid back.
 _MIN_MATMUL_ROWS = 48
 _MAX_PANELS_PER_TILE = 2

@@ -1,11 +1,12 @@
 """ONNX models as programs. The `onnx` package is imported when the first model is read."""
 
+from __future__ import annotations
+
 import importlib
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from primir.frontend.program import Program
 from primir.onnx.session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -13,6 +14,10 @@ from primir.onnx.session import (
     SessionOptions,
     get_available_providers,
 )
+from primir.onnx.source import ModelSource
+
+if TYPE_CHECKING:
+    from primir.frontend.program import Program
 
 __all__ = [
     "ExecutionMode",
@@ -28,10 +33,9 @@ def load(
     source: str | os.PathLike[str] | bytes, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> Program:
     """Reads a model from a path or from bytes. `shapes` fixes the shapes of the inputs that it names."""
-    from primir.onnx.importer import import_model
-    from primir.onnx.reader import read_model
+    from primir.onnx.loaded import LoadedProgram, specialized
 
-    return Program(import_model(read_model(source), shapes or {}))
+    return specialized(ModelSource(source), shapes) if shapes else LoadedProgram(ModelSource(source))
 
 
 def __getattr__(name: str) -> Any:

@@ -79,6 +79,7 @@ class Model:
     functions: dict[tuple[str, str, str], Function]
     """By domain, name and overload."""
     metadata: dict[str, Any]
+    is_self_contained: bool = False
 
     @property
     def inputs(self) -> list[Declared]:

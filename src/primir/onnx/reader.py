@@ -1,11 +1,11 @@
 """Reads a file into a `Model`, or says why it is not one."""
 
-import mmap
-import os
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
@@ -14,10 +14,12 @@ from onnx import AttributeProto
 from primir.errors import FormatError
 from primir.frontend.importing.encodings import Malformed, refuse_lfs_pointer
 from primir.onnx.model import Attribute, Body, Declared, Function, Model, Node
+from primir.onnx.source import ModelSource
 from primir.onnx.tensors import read_sparse, read_tensor
 from primir.onnx.wire import split_weights
 
-Source = str | os.PathLike[str] | bytes | onnx.ModelProto
+if TYPE_CHECKING:
+    from primir.onnx.source import Source
 
 # Python's own tracebacks list the innermost frame last, and TorchScript's list it first.
 _PYTHON_FRAME = re.compile(r'^\s*File "([^"\n]+)", line (\d+)', re.MULTILINE)
@@ -25,18 +27,7 @@ _TORCHSCRIPT_FRAME = re.compile(r"^([^\n(]+\.py)\((\d+)\): ", re.MULTILINE)
 
 
 def read_model(source: Source) -> Model:
-    if isinstance(source, onnx.ModelProto):
-        return _model(source, "the model", None, [])
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(memoryview(source), "the model", None)
-    path = Path(source)
-    try:
-        with path.open("rb") as file:
-            mappable = os.fstat(file.fileno()).st_size > 0
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read()
-        return _parse(memoryview(data), str(path), path.absolute().parent)
-    except OSError as error:
-        raise FormatError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    return ModelSource(source).model
 
 
 def read_function(proto: onnx.FunctionProto, folder: Path | None = None) -> Function:
@@ -54,7 +45,7 @@ def read_attribute(proto: AttributeProto, folder: Path | None = None) -> Attribu
     return Attribute(_plain(onnx.helper.get_attribute_value(proto), folder), proto)
 
 
-def _parse(data: memoryview, name: str, folder: Path | None) -> Model:
+def parse_model(data: memoryview, name: str, folder: Path | None) -> Model:
     refuse_lfs_pointer(bytes(data[:64]), name)
     try:
         rest, payloads = split_weights(data)
@@ -63,7 +54,10 @@ def _parse(data: memoryview, name: str, folder: Path | None) -> Model:
         raise FormatError(
             f"{name} is truncated, nested too deeply or not an ONNX model; download or export it again"
         ) from None
-    return _model(proto, name, folder, payloads)
+    model = _model(proto, name, folder, payloads)
+    # External data is named under this key. A false alarm only costs the shortcut to cached code.
+    model.is_self_contained = b"\n\x08location" not in rest
+    return model
 
 
 def _model(proto: onnx.ModelProto, name: str, folder: Path | None, raw: Sequence[memoryview | None]) -> Model:
@@ -75,14 +69,14 @@ def _model(proto: onnx.ModelProto, name: str, folder: Path | None, raw: Sequence
         functions = {(f.domain, f.name, f.overload): read_function(f, folder) for f in proto.functions}
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None
-    metadata = {
-        "producer_name": proto.producer_name,
-        "graph_name": proto.graph.name,
-        "graph_description": proto.graph.doc_string,
-        "domain": proto.domain,
-        "description": proto.doc_string,
+    metadata: dict[str, Any] = {
+        "producer_name": _text(proto.producer_name),
+        "graph_name": _text(proto.graph.name),
+        "graph_description": _text(proto.graph.doc_string),
+        "domain": _text(proto.domain),
+        "description": _text(proto.doc_string),
         "version": proto.model_version,
-        "custom_metadata_map": {entry.key: entry.value for entry in proto.metadata_props},
+        "custom_metadata_map": {_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
     }
     return Model(name, body, _opsets(proto.opset_import), functions, metadata)
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from primir.errors import ArgumentError, ArgumentTypeError, suggestion
-from primir.frontend.importing.static import NotStatic
-from primir.onnx.model import Declared
-from primir.ops.tensor import to_array
+from primir.onnx.source import ModelSource
 
 if TYPE_CHECKING:
-    from primir.onnx.reader import Source
+    from primir.onnx.model import Declared
+    from primir.onnx.source import Source
+    from primir.onnx.variants import Variants
 
 GraphOptimizationLevel = IntEnum(
     "GraphOptimizationLevel",
@@ -56,17 +57,21 @@ class InferenceSession:
         *,
         backend: str = "cpu",
     ) -> None:
-        from primir.onnx.reader import read_model
+        self._source, self._backend = ModelSource(path_or_bytes), backend
+        self._outputs = [port.name for port in self.get_outputs()]
+        if self._source.prebuilt.facts is None:
+            self.variants  # noqa: B018  (any fault of the model shows now)
+
+    @cached_property
+    def variants(self) -> Variants:
+        from primir.frontend.importing.static import NotStatic
         from primir.onnx.variants import Variants
 
-        self._model = read_model(path_or_bytes)
-        self._inputs = {declared.name: declared for declared in self._model.body.inputs}
-        self._required = frozenset(declared.name for declared in self._model.inputs)
-        self._outputs = [declared.name for declared in self._model.body.outputs]
-        self.variants = Variants(self._model, backend)
-        # Any fault of the model shows now. One that needs to see its inputs waits for the first call.
+        variants = Variants(self._source.model, self._backend)
+        # A model that needs to see its inputs waits for the first call.
         with suppress(NotStatic):
-            self.variants.program_for({})
+            self._source.remember(variants.program_for({}).runner)
+        return variants
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
@@ -74,42 +79,46 @@ class InferenceSession:
         """The named outputs, or all of them."""
         for name in set(output_names or ()).difference(self._outputs):
             raise ArgumentError(f"there is no output {name!r}{suggestion(name, self._outputs)}")
-        if missing := self._required - input_feed.keys():
+        results = (self._backend == "cpu" and self._source.prebuilt(**input_feed)) or self._run(input_feed)
+        return [results[self._outputs.index(name)] for name in output_names] if output_names else results
+
+    def _run(self, input_feed: Mapping[str, Any]) -> list[np.ndarray]:
+        if missing := {port[0] for port in self._source.facts["inputs"]} - input_feed.keys():
             raise ArgumentTypeError(f"no value was given for {', '.join(map(repr, sorted(missing)))}")
         feed = {name: self._array(name, value) for name, value in input_feed.items()}
         program = self.variants.program_for(feed)
         results = program(*[feed[value.name] for value in program.graph.inputs])
-        results = [results] if len(self._outputs) == 1 else list(results)
-        return [results[self._outputs.index(name)] for name in output_names] if output_names else results
+        return [results] if len(self._outputs) == 1 else list(results)
+
+    @cached_property
+    def _inputs(self) -> dict[str, Declared]:
+        return {declared.name: declared for declared in self._source.model.body.inputs}
 
     def _array(self, name: str, value: Any) -> np.ndarray:
         if name not in self._inputs:
             raise ArgumentError(f"there is no input {name!r}{suggestion(name, self._inputs)}")
-        if isinstance(value, list | tuple | int | float):
-            from primir.onnx.tensors import dtype_of
+        if type(value) is np.ndarray:
+            return value
+        from primir.onnx.tensors import dtype_of
+        from primir.ops.tensor import to_array
 
-            return np.array(value, dtype_of(self._inputs[name].element_type))
-        return value if type(value) is np.ndarray else to_array(value)
+        is_python = isinstance(value, list | tuple | int | float)
+        return np.array(value, dtype_of(self._inputs[name].element_type)) if is_python else to_array(value)
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._model.inputs))
+        return self._ports("inputs")
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._model.body.outputs))
+        return self._ports("outputs")
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_node_arg(declared) for name, declared in self._inputs.items() if name not in self._required]
+        return self._ports("weights")
+
+    def _ports(self, kind: str) -> list[NodeArg]:
+        return [NodeArg(name, type, list(shape)) for name, type, shape in self._source.facts[kind]]
 
     def get_modelmeta(self) -> SimpleNamespace:
-        return SimpleNamespace(**self._model.metadata)
+        return SimpleNamespace(**self._source.facts["metadata"])
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
-
-
-def _node_arg(declared: Declared) -> NodeArg:
-    from primir.onnx.tensors import type_name
-
-    return NodeArg(
-        declared.name, f"{declared.kind}({type_name(declared.element_type)})", list(declared.shape or ())
-    )

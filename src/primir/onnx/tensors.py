@@ -38,8 +38,7 @@ def read_tensor(proto: TensorProto, folder: Path | None, raw: memoryview | None 
         if proto.data_location == TensorProto.EXTERNAL:
             data = _read_external(proto, folder, -(-math.prod(shape) * bits // 8))
         else:
-            # The copy aligns the data, and frees it from the file.
-            data = None if raw is None else np.frombuffer(raw, np.uint8).copy()
+            data = None if raw is None else np.frombuffer(raw, np.uint8)
         if data is None:
             array = numpy_helper.to_array(proto)
         elif proto.data_type in _SUPPORTED:

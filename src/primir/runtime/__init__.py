@@ -1,19 +1,20 @@
 """Runs graphs: checks inputs, compiles variants, plans memory, and owns threads and the code cache."""
 
+from __future__ import annotations
+
+import pkgutil
+from typing import TYPE_CHECKING
+
 from primir.errors import ArgumentError, suggestion
-from primir.runtime.runner import Runner
 
-__all__ = ["Runner", "runner_for"]
+if TYPE_CHECKING:
+    from primir.runtime.runner import Runner
 
-_BACKENDS = ("cpu", "reference")
+# Each loads on first use. Cached code needs neither.
+_RUNNERS = {"cpu": "primir.runtime.native:NativeRunner", "reference": "primir.runtime.runner:Runner"}
 
 
 def runner_for(backend: str) -> type[Runner]:
-    if backend not in _BACKENDS:
-        raise ArgumentError(f"there is no back end {backend!r}{suggestion(backend, _BACKENDS)}")
-    if backend == "reference":
-        return Runner
-    # LLVM loads only when something is to be compiled.
-    from primir.runtime.native import NativeRunner
-
-    return NativeRunner
+    if backend not in _RUNNERS:
+        raise ArgumentError(f"there is no back end {backend!r}{suggestion(backend, _RUNNERS)}")
+    return pkgutil.resolve_name(_RUNNERS[backend])

@@ -25,12 +25,10 @@ from primir.runtime import tiles  # noqa: F401  (attaches its rule)
 from primir.runtime.cache import cache_key, read_entry, write_entry
 from primir.runtime.driver import Constant, Driver, Tables, holds
 from primir.runtime.host_steps import HostStep
-from primir.runtime.support import support
+from primir.runtime.linking import EXPORTED, load_library
 from primir.shape import Expr, Relation, symbols_in
 from primir.transforms.bounds import with_overflow_checks
 from primir.transforms.broadcasts import Assumptions
-
-EXPORTED = ("check", "run")
 
 
 @dataclass
@@ -67,9 +65,7 @@ def compile_variant(graph: Graph, assumptions: Assumptions, guards: Sequence[Rel
             write_entry(key, entry)
     (constants, failures, preparation), object_code = entry
     constants = [Constant(name, view and Strided(*view), width) for name, view, width in constants]
-    code = Code(
-        Library(object_code, EXPORTED, support().symbols), constants, failures, steps, _parse_own(preparation)
-    )
+    code = Code(load_library(object_code), constants, failures, steps, _parse_own(preparation))
     return code if steps else _loaded.setdefault(key, code)
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from primir.errors import UnsupportedError, requirement_error
 from primir.ir import Graph, Op, Value
+from primir.kernels.abi import OUT_OF_MEMORY
 from primir.kernels.codegen import Generator
 from primir.kernels.elements import stored_type
-from primir.kernels.frame import OUT_OF_MEMORY
 from primir.kernels.indices import Sizes, Strided, view_of
 from primir.kernels.loop_ir import BYTE, I64, POINTER, Function, Reg
 from primir.kernels.narrowing import abbreviated, pieces_of

@@ -7,10 +7,10 @@ the program was compiled for.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from primir.ir import TensorType
 from primir.kernels.loop_ir import F64, I32, I64, POINTER, Cell, Function, Module, Reg
 from primir.runtime.workspace import ALIGNMENT, return_workspace, take_workspace
 
@@ -27,23 +27,28 @@ _CHECK, _RUN, _CONSTANTS, _INPUTS, _OUTPUTS, _DIM_COUNT, _ENTRIES = range(7)
 _TABLE, _TAKE_BLOCK, _RAISE_FAILURE = range(3)
 
 
+class Input(NamedTuple):
+    dtype: np.dtype
+    shape: Sequence[int]
+    """With -1 for a size that may change."""
+    is_number: bool = False
+
+
+class Output(NamedTuple):
+    dtype: np.dtype
+    rank: int
+    depends_on_data: bool
+
+
 def entry_table(
-    addresses: tuple[int, int, int],
-    inputs: Sequence[TensorType],
-    numbers: Sequence[bool],
-    outputs: Sequence[tuple[np.dtype, int, bool]],
+    addresses: tuple[int, int, int], inputs: Sequence[Input], outputs: Sequence[Output]
 ) -> np.ndarray:
     """`addresses` are those of the program's check, of its driver, and of its constants."""
-    dims = sum(type.ndim for type in inputs) + sum(rank for _, rank, _ in outputs)
+    dims = sum(len(input.shape) for input in inputs) + sum(output.rank for output in outputs)
     words = [*addresses, len(inputs), len(outputs), dims]
-    for type, is_number in zip(inputs, numbers):
-        python_type = {"f": float, "i": int, "b": bool}[type.dtype.kind] if is_number else np.ndarray
-        words += [
-            id(python_type),
-            id(type.dtype),
-            type.ndim,
-            *(n if isinstance(n, int) else -1 for n in type.shape),
-        ]
+    for dtype, shape, is_number in inputs:
+        python_type = {"f": float, "i": int, "b": bool}[dtype.kind] if is_number else np.ndarray
+        words += [id(python_type), id(dtype), len(shape), *shape]
     for dtype, rank, depends_on_data in outputs:
         words += [id(dtype), rank, dtype.itemsize, depends_on_data]
     return np.array(words, np.int64)

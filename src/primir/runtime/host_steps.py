@@ -14,9 +14,9 @@ import numpy as np
 from primir.backends import calling
 from primir.backends.registry import kernel_for
 from primir.ir import Op
+from primir.kernels.abi import PYTHON_ERROR
 from primir.kernels.codegen import symbols_of
 from primir.kernels.dialect import layouts_of
-from primir.kernels.frame import PYTHON_ERROR
 from primir.kernels.indices import Strided, view_of
 from primir.kernels.loop_ir import BYTE, F64, I32, I64, POINTER, Reg
 from primir.ops.core.views import numel

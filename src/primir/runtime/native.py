@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from primir import errors
 from primir.ir import Graph
 from primir.ir.collector import collector_paused
-from primir.kernels.frame import OUT_OF_MEMORY, PYTHON_ERROR
-from primir.kernels.matmul import pack_weight
 from primir.runtime.compiler import Code, compile_variant, depends_on_data, with_prepared
-from primir.runtime.driver import Constant
-from primir.runtime.entry import entry_table
-from primir.runtime.host_steps import announce_fallbacks, take_error
+from primir.runtime.entry import Input, Output
+from primir.runtime.host_steps import announce_fallbacks
+from primir.runtime.linking import Linkage, Variant, link
 from primir.runtime.runner import Outputs, Runner
-from primir.runtime.support import compile_lock, support
+from primir.runtime.support import compile_lock
 from primir.shape import Relation
 from primir.transforms.broadcasts import Assumptions
-
-Variant = Callable[[list[Any]], Outputs | None]
 
 
 class NativeRunner(Runner):
@@ -59,14 +55,18 @@ class NativeRunner(Runner):
     def _bind(self, code: Code) -> Variant:
         graph = self.graph
         weights = with_prepared(graph.weights, code.preparation)
-        buffers = [_constant_buffer(constant, weights) for constant in code.constants]
-        constants = np.array([buffer.ctypes.data for buffer in buffers], np.int64)
-        outputs = [
-            (value.dtype, value.type.ndim, late) for value, late in zip(graph.outputs, depends_on_data(graph))
+        inputs = [
+            Input(value.dtype, [n if isinstance(n, int) else -1 for n in value.shape], is_number)
+            for value, is_number in zip(graph.inputs, self.numbers)
         ]
-        functions = (code.library["check"], code.library["run"], constants.ctypes.data)
-        table = entry_table(functions, graph.input_types, self.numbers, outputs)
-        return support().builtin(table, partial(_raise_failure, code.failures), code, buffers, constants)
+        outputs = [
+            Output(v.dtype, v.type.ndim, late) for v, late in zip(graph.outputs, depends_on_data(graph))
+        ]
+        arrays = [(_as_read(weights[name], view), width) for name, view, width in code.constants]
+        linkage = Linkage(code.library, inputs, outputs, code.failures, arrays)
+        if self.on_first_link and not (self._variants or code.host_steps):
+            self.on_first_link(linkage)
+        return link(linkage, code)
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Runner:
         runner = super().with_weights(weights)
@@ -79,21 +79,8 @@ def _first_that_fits(variants: Sequence[Variant], arguments: list[Any]) -> Outpu
     return next((outputs for variant in variants if (outputs := variant(arguments)) is not None), None)
 
 
-def _constant_buffer(constant: Constant, weights: Mapping[str, np.ndarray]) -> np.ndarray:
-    array = np.require(weights[constant.name], requirements=["C", "A"])
-    if constant.view is None:
-        return array
-    view: Any = constant.view
-    strides = [stride * array.itemsize for stride in view.strides]
-    return pack_weight(
-        np.lib.stride_tricks.as_strided(array.reshape(-1)[view.offset :], view.shape, strides), constant.width
-    )
-
-
-def _raise_failure(failures: Sequence[tuple[str, str]], status: int) -> NoReturn:
-    if status == OUT_OF_MEMORY:
-        raise errors.OutOfMemoryError("the program's intermediate values do not fit in memory")
-    if status == PYTHON_ERROR:
-        raise take_error()
-    kind, message = failures[status - 1]
-    raise getattr(errors, kind)(message)
+def _as_read(weight: np.ndarray, view: Any) -> np.ndarray:
+    if view is None:
+        return weight
+    strides = [stride * weight.itemsize for stride in view.strides]
+    return np.lib.stride_tricks.as_strided(weight.ravel()[view.offset :], view.shape, strides)

@@ -29,6 +29,8 @@ class Runner:
         self.compilations = 0
         self.shortcut: Callable[[list[Any]], Outputs | None] = lambda arguments: None
         """Runs with no Python in between if the arguments suit the compiled code, else gives None."""
+        self.on_first_link: Callable[[Any], None] | None = None
+        """Is given the `Linkage` of the first variant that is native throughout."""
 
     def __call__(self, arguments: list[Any]) -> Outputs:
         arrays = list(map(to_array, arguments))

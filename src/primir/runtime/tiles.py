@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from primir.ir import Op
 from primir.kernels import dialect
+from primir.kernels.abi import TASK_SIGNATURE
 from primir.kernels.codegen import symbols_of
 from primir.kernels.dialect import layouts_of
 from primir.kernels.elements import stored_type
-from primir.kernels.frame import TASK_SIGNATURE
 from primir.kernels.indices import Sizes
 from primir.kernels.loop_ir import BYTE, I32, POINTER, Reg
 from primir.runtime.driver import Buffer, Constant, Driver

@@ -6,9 +6,8 @@ Their words are the status, a spare word, a link, a time, and a table of blocks 
 import mmap
 import time
 
-from primir.kernels.frame import PYTHON_ERROR
+from primir.kernels.abi import MAX_TILE_DEPTH, PYTHON_ERROR
 from primir.kernels.loop_ir import I32, I64, POINTER, Function, Module, Reg
-from primir.kernels.tiling import MAX_TILE_DEPTH
 
 ALIGNMENT = 64
 MAX_BLOCKS = 1 << 14

@@ -20,7 +20,8 @@ from primir.ir.types import FLOAT16
 from primir.ops import Tensor
 from primir.ops.core.control import checked_as
 from primir.ops.tensor import filled
-from primir.runtime import Runner, runner_for
+from primir.runtime import runner_for
+from primir.runtime.runner import Runner
 from primir.shape import estimate, fresh_symbol, symbols_in
 from primir.torch.tensors import from_array, to_array
 from primir.torch.threads import share_threads

@@ -290,11 +290,12 @@ class _Emitter:
     ) -> tuple[str, list[str]]:
         name = f"llvm.masked.{verbs[pointer.type.lanes > 1]}.{_suffix(type)}.{_suffix(pointer.type)}"
         lanes = f"<{type.lanes} x i1> splat (i1 true)" if mask is None else self.typed(mask)
-        return name, [f"{_spell(pointer.type)} align {type.bits // 8} {self.name(pointer)}", lanes]
+        return name, [f"{_spell(pointer.type)} align 1 {self.name(pointer)}", lanes]
 
     def _load(self, type: Type, pointer: Reg, mask: Reg | None = None, *, detail: None) -> str:
+        # Weights are read where they lie in a model file, at any alignment.
         if mask is None and pointer.type.lanes == 1:
-            return self.assign(f"load {_spell(type)}, {self.typed(pointer)}, align {type.bits // 8}")
+            return self.assign(f"load {_spell(type)}, {self.typed(pointer)}, align 1")
         name, args = self.masked(("load", "gather"), type, pointer, mask)
         return self.invoke(name, type, *args, f"{_spell(type)} zeroinitializer")
 

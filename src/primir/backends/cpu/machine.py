@@ -48,8 +48,12 @@ def host() -> Machine:
 
 @cache
 def _target_machine(machine: Machine) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if machine == host():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple)
     return target.create_target_machine(machine.cpu, machine.features, opt=1, reloc="pic", codemodel="small")
 
@@ -80,6 +84,7 @@ class Library:
     """Object code that is linked into this process for as long as the library lives."""
 
     def __init__(self, code: bytes, exported: Iterable[str], imported: Mapping[str, int]) -> None:
+        self.code = code
         _target_machine(host())
         # A shared JIT would keep a few kilobytes of each library that it has closed.
         self._jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)

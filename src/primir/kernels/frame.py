@@ -26,12 +26,13 @@ from primir.kernels.elements import (
     to_stored,
 )
 from primir.kernels.indices import Sizes, Strided
-from primir.kernels.loop_ir import I32, I64, POINTER, Function, Module, Reg
+from primir.kernels.loop_ir import BYTE, I32, I64, POINTER, Function, Module, Reg
 from primir.kernels.target import Target
 from primir.ops.core.views import numel
 from primir.shape import Expr, Size, is_nonnegative, symbol
 
 _SHORT_EXTENT = 256
+_PREFETCH_BYTES = 256
 
 
 class Stage(NamedTuple):
@@ -235,6 +236,10 @@ class Lanes:
             return from_stored(x, dtype)
         pointer, lanes, mask = self._locate(place, dtype)
         return from_stored(pointer.load(stored_type(dtype).vector(lanes), mask, fixed), dtype)
+
+    def prefetch(self, place: Place, dtype: np.dtype) -> None:
+        pointer = self.frame.buffers[place.buffer].at(self.sizes(place.address), stored_type(dtype))
+        self.function.effect("prefetch", None, pointer.at(_PREFETCH_BYTES, BYTE))
 
     def store(self, store: Store) -> None:
         dtype, value = store.node.dtype, self.values[store.node]

@@ -12,6 +12,8 @@ from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
 
+import numpy as np
+
 from primir.ir import Graph, Value, is_float
 from primir.kernels.body import (
     Body,
@@ -70,6 +72,7 @@ _SUM_BLOCK = 64
 _GATHER_COST_PER_LANE = 2
 _ACROSS_LANES_COST = 12
 _WORTH_STASHING = 5
+_FAR_BYTES = 1024
 # The side of a square that is transposed at a time, and how many of them may lie on the stack.
 _SQUARE, _MAX_TURNED = 64, 4
 _MAX_UNROLLED_EXTENT, _MAX_UNROLLED_COST = 8, 1000
@@ -409,6 +412,13 @@ class Nest:
         nodes = needed(roots, self.nodes, [*point.values, *stashed])
         read = set(roots).union(*(node.args for node in nodes))
 
+        accesses = [(n.place, n.dtype) for n in nodes if n.kind == "load"] + [
+            (s.place, s.node.dtype) for s in stores
+        ]
+        columns = [
+            (place, dtype) for place, dtype in accesses if place and self._walks_down_columns(place, dtype)
+        ]
+
         def visit(inner: Lanes) -> None:
             inner.values.update(
                 {
@@ -418,6 +428,8 @@ class Nest:
                 }
             )
             inner.evaluate(nodes)
+            for place, dtype in columns:
+                inner.prefetch(place, dtype)
             for total in totals:
                 total.add(inner.values[total.node.args[0]], inner.mask if across else None)
             for store in stores:
@@ -429,6 +441,13 @@ class Nest:
         else:
             self._loop_over_row(point, totals, visit)
         point.values.update({total.node: total.finish(across) for total in totals})
+
+    def _walks_down_columns(self, place: Place, dtype: np.dtype) -> bool:
+        """Then each row is a stream of its own, and there are too many for the hardware to prefetch."""
+        if self.vector not in self.kept or self.unrolled or place.indices:
+            return False
+        step = slope(place.address, self.reduced[-1])
+        return slope(place.address, self.kept[-1]) == 1 and estimate(step or 0) * dtype.itemsize >= _FAR_BYTES
 
     def _loop_over_row(self, point: Lanes, totals: list[_Total], visit: Callable[[Lanes], None]) -> None:
         f, (*outer, last) = self.frame.function, self.reduced

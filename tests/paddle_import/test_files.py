@@ -120,6 +120,14 @@ def test_a_symbolic_size_cannot_overflow(tmp_path, name, op, attribute):
         pr.load(copy(name, tmp_path, model))
 
 
+def test_a_negative_padding_widens_a_transposed_convolution(tmp_path):
+    model, call = document("segmenter"), calls("segmenter")[0]
+    attributes = next(op for op in ops_of(model) if op["#"] == "1.conv2d_transpose")["A"]
+    next(found for found in attributes if found["N"] == "paddings")["AT"]["D"][1]["D"] = -2
+    y = pr.Program(pr.load(copy("segmenter", tmp_path, model)).graph, "reference")(call["image"])
+    np.testing.assert_allclose(y[..., 2:-2], call["fetch_name_0"], atol=1e-6)
+
+
 def test_an_unknown_attribute_is_not_ignored(path):
     path.write_text(path.read_text().replace('"N":"perm"', '"N":"order"'))
     with pytest.raises(pr.UnsupportedError, match=r"transpose op .*the attribute 'order' is not supported"):

@@ -65,6 +65,8 @@ def sliced(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
 
 def pieces(x: Tensor, sizes: list[Size], axis: int) -> list[Tensor]:
     require_size(sum(sizes), "==", x.sizes[axis], "the pieces must add up to the axis")
+    for size in sizes:
+        require_size(0, "<=", size, "a piece cannot have a negative size")
     starts = accumulate(sizes, initial=0)
     return [internal.slice_axis(x, axis, start, 1, size) for start, size in zip(starts, sizes)]
 

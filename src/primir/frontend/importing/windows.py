@@ -118,11 +118,12 @@ def convolve_transposed(
 def _cropped(x: Tensor, starts: Sequence[Size], sizes: Sequence[Size]) -> Tensor:
     """A block of the spatial axes, with zeros where it reaches past their ends."""
     excess = [
-        (0, max_size(start + size - length, 0)) for start, size, length in zip(starts, sizes, x.sizes[2:])
+        (max_size(-start, 0), max_size(start + size - length, 0))
+        for start, size, length in zip(starts, sizes, x.sizes[2:])
     ]
     x = pr.pad(x, [(0, 0), (0, 0), *excess])
     for axis, (start, size) in enumerate(zip(starts, sizes), 2):
-        x = internal.slice_axis(x, axis, start, 1, size)
+        x = internal.slice_axis(x, axis, max_size(start, 0), 1, size)
     return x
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from primir.frontend.importing.indexing import coordinates, scatter, scatter_rows, with_own_places
 from primir.frontend.importing.library import choose, internal, nn, pr
+from primir.frontend.importing.shapes import pieces
 from primir.frontend.importing.static import elements, known, sizes_of, static
 from primir.ir.types import INT64
 from primir.ops import Tensor
@@ -46,7 +47,8 @@ def _(x: Tensor, shape: Any, offsets: Any) -> Tensor:
     for axis, (size, start) in enumerate(
         zip(sizes_of(joined(shape)), sizes_of(joined(offsets)), strict=True)
     ):
-        x = internal.slice_axis(x, axis, start, 1, x.sizes[axis] - start if size == -1 else size)
+        size = x.sizes[axis] - start if size == -1 else size
+        _, x, _ = pieces(x, [start, size, x.sizes[axis] - start - size], axis)
     return x
 
 

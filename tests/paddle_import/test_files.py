@@ -98,7 +98,7 @@ def test_missing_files(path):
 def test_the_old_format_says_how_to_upgrade(path):
     old = path.rename(path.with_suffix(".pdmodel"))
     for name in (old, old.with_suffix(""), old.with_suffix(".pdiparams"), old.parent):
-        with pytest.raises(pr.FormatError, match=r"format of Paddle 2.*save it again"):
+        with pytest.raises(pr.FormatError, match=r"format of Paddle 2.*export the model again"):
             pr.load(name)
 
 

@@ -76,8 +76,8 @@ def _program_file(path: Path) -> Path:
     new, old = Path(f"{prefix}.json"), Path(f"{prefix}.pdmodel")
     if old.is_file() and not new.is_file():
         raise FormatError(
-            f"{old} is in the format of Paddle 2; load it with Paddle 3's paddle.jit.load and save it again "
-            "with paddle.jit.save, which writes a .json file"
+            f"{old} is in the format of Paddle 2; export the model again with Paddle 3, which writes a .json "
+            "file, or convert it with paddle.pir.translate_to_pir as primir's docs/paddle.md shows"
         )
     return new
 

@@ -15,6 +15,9 @@ from benchmarks.harness import Contender, Contest, Settings
 from benchmarks.results import Row, over
 from benchmarks.tables import duration, table, times
 
+# Left unset, the first call would set it, and Dynamo would compile the second call again.
+_CLASSIFICATION = "single_label_classification"
+
 
 class Burgers(torch.nn.Module):
     """The mean squared residual of Burgers' equation, with derivatives taken as DeepXDE takes them."""
@@ -46,6 +49,7 @@ def resnet18(batch, size):
     config = transformers.ResNetConfig(
         layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], num_labels=1000
     )
+    config.problem_type = _CLASSIFICATION
     inputs = {"pixel_values": torch.randn(batch, 3, size, size), "labels": torch.randint(1000, (batch,))}
     return transformers.ResNetForImageClassification(config), inputs
 
@@ -58,6 +62,7 @@ def bert(batch, length):
     config = transformers.BertConfig(
         hidden_size=256, num_hidden_layers=4, num_attention_heads=4, intermediate_size=1024, **dropout
     )
+    config.problem_type = _CLASSIFICATION
     inputs = {
         "input_ids": torch.randint(config.vocab_size, (batch, length)),
         "labels": torch.randint(2, (batch,)),

@@ -131,7 +131,9 @@ def check(entry, sample, order=0, **options):
         if unspecified:
             assert _types(actual) == _types(expected), "the shapes or dtypes differ"
         else:
-            _assert_close(actual, expected, lambda: _outcome(function, tree_map_only(torch.Tensor, _widened, sample)))
+            _assert_close(
+                actual, expected, lambda: _outcome(function, tree_map_only(torch.Tensor, _widened, sample))
+            )
     except (AssertionError, RuntimeError) as error:
         return "wrong", str(error)
     if fallbacks:

@@ -16,6 +16,15 @@ def nothing_falls_back():
     torch.compiler.reset()
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """OpenMP's threads wait for each other by spinning, which crawls when tests share the cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(params=["torch.compile", "primir.torch.compile"])
 def compile(request):
     """Each of the two ways in."""

@@ -29,6 +29,20 @@ def test_one_compilation_serves_every_size(first):
     assert compiled.compilations == compiled.traces[0].function.compilations == 1
 
 
+def test_one_compilation_serves_convolution_and_attention():
+    convolution = torch.nn.Conv1d(2, 4, 1).double()
+    attention = torch.nn.MultiheadAttention(4, 2, batch_first=True).double()
+
+    def function(x):
+        tokens = convolution(x).transpose(1, 2)
+        return attention(tokens, tokens, tokens)
+
+    compiled = on_reference(function)
+    for batch, length in [(1, 1), (20, 3), (2, 2)]:
+        assert_alike(compiled, function, randn(batch, 2, length))
+    assert compiled.compilations == 1
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -19,7 +19,7 @@ _SPIN_NANOSECONDS = 200_000
 _CLAIMS_PER_SHARE = 8
 
 # Words of the pool's state. Those that different threads write lie on different cache lines.
-THREADS, _BUSY, _STARTED, TEAM_START, TEAM_MEMBER = 0, 1, 2, 3, 4
+THREADS, _BUSY, _STARTED, TEAM_START, TEAM_MEMBER, WANTS_TEAM = 0, 1, 2, 3, 4, 5
 _TICKET, _FUNCTION, _ARGUMENTS, _TASKS, _GRAIN = 16, 17, 18, 19, 20
 _ACTIVE = 32
 _PER_THREAD, _THREAD_WORDS = 48, 32
@@ -171,7 +171,7 @@ def _define_launch(module: Module) -> None:
         _word(f, index).store(value)
     with f.loop(0, threads) as thread:
         _own(f, thread, _NEXT_TASK).store(_share_start(f, thread))
-    with f.when(_word(f, TEAM_START).load().ne(0)):
+    with f.when(_word(f, TEAM_START).load().ne(0) & _read(_word(f, WANTS_TEAM)).ne(0)):
         default = f.constant(0, I32)
         f.call(_word(f, TEAM_START).load(POINTER), f.address_of("team_work"), 0, default, default)
         _update("xchg", _word(f, _BUSY), 0)

@@ -86,10 +86,11 @@ class Support:
         self._pool[:] = 0
         self._pool[pool.THREADS] = self.threads
 
-    def borrow_team(self, openmp: ctypes.CDLL) -> None:
-        """Runs jobs on the threads of this OpenMP library, whose spinning would otherwise slow ours down."""
+    def borrow_team(self, openmp: ctypes.CDLL) -> ctypes.c_int64:
+        """A switch. While it is on, jobs run on the threads of this OpenMP library instead of our own."""
         for word, name in ((pool.TEAM_MEMBER, "omp_get_thread_num"), (pool.TEAM_START, "GOMP_parallel")):
             self._pool[word] = ctypes.cast(getattr(openmp, name), ctypes.c_void_p).value
+        return ctypes.c_int64.from_buffer(self._pool, 8 * pool.WANTS_TEAM)
 
     def builtin(self, table: np.ndarray, raise_failure: Callable[[int], None], *kept: object) -> Any:
         """The Python function for a program's entry table. It keeps `kept` alive."""

@@ -24,7 +24,7 @@ from primir.runtime import runner_for
 from primir.runtime.runner import Runner
 from primir.shape import estimate, fresh_symbol, symbols_in
 from primir.torch.tensors import from_array, to_array
-from primir.torch.threads import share_threads
+from primir.torch.threads import team_switch
 from primir.transforms import pullback
 from primir.transforms.decompose import Decompose
 from primir.transforms.derivative_regions import select, spread
@@ -36,9 +36,13 @@ _COSTLY_TERMS = 128
 
 
 def run(runner: Runner, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    arrays = list(map(to_array, tensors))
-    outputs = runner.shortcut(arrays)
-    return list(map(from_array, runner(arrays) if outputs is None else outputs))
+    arrays, switch = list(map(to_array, tensors)), team_switch()
+    switch.value = True
+    try:
+        outputs = runner.shortcut(arrays)
+        return list(map(from_array, runner(arrays) if outputs is None else outputs))
+    finally:
+        switch.value = False
 
 
 class Differentiable:
@@ -116,8 +120,6 @@ class Differentiable:
         return part
 
     def _runner(self, graph: Graph) -> Runner:
-        if self.backend == "cpu":
-            share_threads()
         return runner_for(self.backend)(graph)
 
     def _forward(self) -> tuple[Runner, Flags]:

@@ -55,6 +55,8 @@ class Outputs:
     values: list[Tensor] = field(default_factory=list)
     orders: list[Order] = field(default_factory=list)
     differentiable: list[bool] = field(default_factory=list)
+    isolated: list[int] = field(default_factory=list)
+    """Those that require grad although no gradient flows from them to an input."""
 
 
 class Capture:
@@ -149,6 +151,8 @@ class Capture:
 
     def add_results(self, tensors: Sequence[torch.Tensor]) -> list[Result]:
         """Declares outputs. Tensors that share memory with an input or with each other will do so again."""
+        if any(x.is_leaf and id(x) in self.tracer.differentiated - self.tracer.inputs for x in tensors):
+            raise UnsupportedError("it makes a tensor that requires grad, computes with it, and returns it")
         slots = [self.tracer.slot(tensor) for tensor in tensors]
         owners = [slot.lineage()[0] for slot in dict.fromkeys(slots)]
         inputs = {input.slot: position for position, input in enumerate(self.inputs)}
@@ -181,6 +185,8 @@ class Capture:
             self._positions[slot] = self._append(
                 pr.permute_dims(operand.value, order), order, operand.storage.live
             )
+            if tensor.requires_grad and not operand.storage.live and id(tensor) not in self.tracer.inputs:
+                self.outputs.isolated.append(self._positions[slot])
         return self._positions[slot]
 
     def add_value(self, value: Any) -> int:

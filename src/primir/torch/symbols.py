@@ -11,7 +11,7 @@ from typing import Any
 import sympy
 import torch
 from torch._dynamo.source import ConstantSource
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, has_free_unbacked_symbols
 
 from primir.errors import UnsupportedError
 from primir.frontend.importing.library import pr
@@ -73,11 +73,20 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+class _Environment(ShapeEnv):
+    takes_sizes_to_differ = False
+
+    def evaluate_sym_node(self, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.takes_sizes_to_differ and isinstance(expression := sym_node.expr, sympy.Eq | sympy.Ne):
+            return isinstance(expression, sympy.Ne)
+        return super().evaluate_sym_node(sym_node, *args, **kwargs)
+
+
 class Symbols:
     """The symbols of one capture: sizes of the inputs, and numbers that were read from tensors."""
 
     def __init__(self) -> None:
-        self.environment = ShapeEnv()
+        self.environment = _Environment()
         self.hints: dict[str, int] = {}
         self.example = Example(self.hints)
         self._known: dict[sympy.Basic, Any] = {}
@@ -109,6 +118,16 @@ class Symbols:
 
     def type(self, tensor: torch.Tensor) -> TensorType:
         return TensorType(self.shape(tensor.shape), numpy_dtype(tensor.dtype))
+
+    def decide_contiguity(self, tensor: torch.Tensor) -> None:
+        """Has the tensor remember whether it is contiguous at every size.
+
+        Later, PyTorch would answer for this call's sizes, and hold all calls to the same sizes being 1.
+        """
+        if self.hints and not has_free_unbacked_symbols(tensor):
+            self.environment.takes_sizes_to_differ = True
+            tensor.is_contiguous()
+            self.environment.takes_sizes_to_differ = False
 
     def order(self, shape: Iterable[Any], strides: Iterable[Any]) -> Order | None:
         """`dense_order`, in this call. A size that depends on data counts as 2."""

@@ -25,16 +25,29 @@ def torch_dtype(dtype: np.dtype) -> torch.dtype:
     return getattr(torch, dtype.name)
 
 
+class _Lent:
+    """Unlike `Tensor.numpy`, DLPack leaves the tensor free to be resized later."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor.resolve_neg() if tensor.is_neg() else tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return torch._C._to_dlpack(self.tensor)
+
+
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(BFLOAT16)
-    return tensor.numpy(force=True)
+        return np.from_dlpack(_Lent(tensor.detach().view(torch.int16))).view(BFLOAT16)  # type: ignore[arg-type]
+    return np.from_dlpack(_Lent(tensor))  # type: ignore[arg-type]
 
 
 def from_array(array: np.ndarray) -> torch.Tensor:
     if array.dtype is BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    # An empty tensor is often made to be resized by `out=`, which borrowed memory would not allow.
+    return torch.from_numpy(array) if array.size else torch.from_numpy(array).clone()
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

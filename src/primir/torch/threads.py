@@ -1,7 +1,7 @@
 """One team of threads for both libraries.
 
 After each of PyTorch's parallel ops, its OpenMP workers spin for milliseconds on the cores that primir's own
-workers would need. So primir hands its jobs to those same workers.
+workers would need. So while PyTorch is the caller, primir hands its jobs to those same workers.
 """
 
 import ctypes
@@ -11,10 +11,11 @@ import torch
 
 
 @cache
-def share_threads() -> None:
-    """Once in a process. A forked child has no OpenMP team, and goes back to primir's own workers."""
+def team_switch() -> ctypes.c_int64:
+    """It has no effect in a forked child, which has lost the team."""
     from primir.runtime.support import support  # It loads LLVM.
 
-    if torch.backends.openmp.is_available():
-        # A symbol is also looked up in the libraries that this one was linked with.
-        support().borrow_team(ctypes.CDLL(torch._C.__file__))
+    if not torch.backends.openmp.is_available():
+        return ctypes.c_int64()
+    # A symbol is also looked up in the libraries that this one was linked with.
+    return support().borrow_team(ctypes.CDLL(torch._C.__file__))

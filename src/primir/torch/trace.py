@@ -64,6 +64,7 @@ class Trace:
         self._orders = [input.order for input in inputs]
         self._permuted = [(i, order) for i, order in enumerate(self._orders) if not is_identity(order)]
         self._unpermuted = [(i, inverse(o)) for i, o in enumerate(outputs.orders) if not is_identity(o)]
+        self._isolated = outputs.isolated
         self._seeded, self._reads_storage = capture.seed is not None, capture.tracer.reads_storage
         self._variables = [
             i for i, x in enumerate(inputs) if id(x.tensor) in capture.refusals.differentiated_by
@@ -114,6 +115,8 @@ class Trace:
         if self._seeded:
             operands.append(torch.empty((), dtype=torch.int64).random_())
         outputs = list(self.function(operands))
+        for position in self._isolated:
+            outputs[position].requires_grad_()
         for position, order in self._unpermuted:
             outputs[position] = outputs[position].permute(order)
         for position, output in self._writes.items():

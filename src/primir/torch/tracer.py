@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -58,6 +58,8 @@ class Tracer(TorchDispatchMode):
         self.memory = Memory(self.passes_gradient)
         self.custom_functions = CustomFunctions(self)
         self.inputs: set[int] = set()
+        self.differentiated: set[int] = set()
+        """The tensors that ops have read while they required grad."""
         self.reads_storage = False
         """Whether an op has addressed memory by strides and an offset."""
         self.depth = 0
@@ -92,11 +94,14 @@ class Tracer(TorchDispatchMode):
             if not is_real(tensor):
                 raise UnsupportedError("it uses a tensor that is left over from an earlier capture")
             self.lift(tensor)
-            self._stand_ins[id(tensor)] = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+            self._stand_ins[id(tensor)] = torch.empty_strided(
+                tensor.shape, tensor.stride(), dtype=tensor.dtype
+            )
         if is_read and tensor.requires_grad and not self.depth:
             # The function may have called `requires_grad_` on an input.
             self.memory[tensor].storage.live |= id(tensor) in self.inputs
             self.custom_functions.attach(tensor)
+            self.differentiated.add(id(tensor))
         return self.memory[tensor]
 
     def operand(self, tensor: torch.Tensor, grad_enabled: bool = True, is_statistic: bool = False) -> Slot:
@@ -146,8 +151,6 @@ class Tracer(TorchDispatchMode):
             for tensor in tensors_in([args, [*kwargs.values()]])
         ]
         results = self._on_fakes(op, args, kwargs)
-        if not all(map(is_plain, tensors_in(results))):
-            raise UnsupportedError(f"{op} gives a tensor that is sparse, or not in main memory")
         if op._schema.returns and op._schema.returns[0].alias_info:
             results = args[0]
         with self.memory.isolated(operands, grad_enabled), self.nested():
@@ -163,7 +166,15 @@ class Tracer(TorchDispatchMode):
                 return list(map(fake, x))
             return self._stand_ins.get(id(x), x)
 
-        return op(*fake(args), **{name: fake(value) for name, value in kwargs.items()})
+        # A fake convolution asks which library would run it, which depends on the size of the batch.
+        is_convolution = name_of(op).startswith("convolution")
+        with self.symbols.environment.suppress_guards() if is_convolution else nullcontext():
+            results = op(*fake(args), **{name: fake(value) for name, value in kwargs.items()})
+        if not all(map(is_plain, tensors_in(results))):
+            raise UnsupportedError(f"{op} gives a tensor that is sparse, or not in main memory")
+        for tensor in tensors_in(results):
+            self.symbols.decide_contiguity(tensor)
+        return results
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -328,6 +339,7 @@ _MAX_DEPTH = 12
 _SAVED_STATISTICS = {
     aten.native_layer_norm_backward.default: (3, 4),
     aten.native_batch_norm_backward.default: (5, 6),
+    aten.batch_norm_backward.default: (5, 6),
 }
 _CHANGE_LAYOUT = (aten.resize_.default, aten.resize_as_.default, aten.set_.source_Tensor, aten.set_.default)
 

@@ -30,7 +30,9 @@ def _convolution(
     groups: int,
 ) -> Tensor:
     rank = weight.ndim - 2
-    weight = pr.reshape(weight, (*weight.sizes[:2], *map(int, weight.shape[2:])))
+    # Kernels are generated for given widths and windows.
+    weight = pr.reshape(weight, tuple(map(int, weight.shape)))
+    x = pr.reshape(x, (x.sizes[0], int(x.shape[1]), *x.sizes[2:]))
     window = {"stride": stride, "padding": padding, "dilation": dilation}
     window |= {"output_padding": output_padding} if transposed else {}
     convolve = getattr(nn, f"conv{'_transpose' if transposed else ''}{rank}d")

@@ -125,6 +125,8 @@ def _(call: Call, x: Tensor, axis: int, size: Any, step: Any) -> Tensor:
 def strided_view(symbols: Symbols, layout: tuple[Any, ...], view: torch.Tensor) -> Callable[[Tensor], Tensor]:
     """`as_strided`, as a function of the tensor that owns the memory, which has this `layout`."""
     shape, strides, offset = layout
+    for size in shape:
+        bool(size == 1)  # The order of the axes in memory depends on it.
     if (order := symbols.order(shape, strides)) is None:
         raise UnsupportedError("as_strided is not supported on a tensor whose elements lie apart")
     start = to_size(symbols.number(view.storage_offset() - offset))

@@ -1,7 +1,7 @@
 """Grows a random valid case line by line, inside a trace, where the type of each value is known."""
 
+import math
 import random
-from collections import defaultdict
 from contextlib import contextmanager, suppress
 
 import primir as pr
@@ -102,14 +102,13 @@ class Generator(random.Random):
         self.scope[name] = value
         return name
 
+    def most_elements(self, shape):
+        # A size that depends on data is rarely much above n.
+        most = {name: self.most.get(name, self.most["n"] + 64) for name in symbols_in(shape)}
+        return math.prod(max(evaluate(size, most), 1) for size in shape)
+
     def require_modest(self, shape):
-        # A size that depends on data counts the elements of something that `masked` keeps small.
-        most = defaultdict(lambda: self.most["n"] + 64, self.most)
-        most = {name: most[name] for name in symbols_in(shape)}
-        elements = 1
-        for size in shape:
-            elements *= max(evaluate(size, most), 1)
-        if len(shape) > MAX_RANK or elements > self.max_elements:
+        if len(shape) > MAX_RANK or self.most_elements(shape) > self.max_elements:
             raise Unsuitable
 
     @contextmanager

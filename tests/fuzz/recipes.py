@@ -41,6 +41,11 @@ def _at(axis, index):
     return ", ".join([":"] * axis + [index])
 
 
+def _is_short(g, shape, axes):
+    """The reference back end takes a loop's steps one by one, and the derivative of `prod` is a loop."""
+    return g.most_elements([shape[axis] for axis in axes]) < 70
+
+
 def _is_known(x):
     return symbols_in(x.sizes) <= set("nmkb")
 
@@ -84,8 +89,8 @@ def conversion(g):
 def reduction(g):
     x = g.pick(lambda x: x.ndim)
     axes = tuple(g.sample(range(g[x].ndim), 1 if g.chance(0.7) else g.randint(1, g[x].ndim)))
-    odds = {"sum": 12, "max": 3, "min": 2, "mean": 3, "prod": 1, "var": 1, "logsumexp": 1, "any": 1, "all": 1}
-    name = g.weighted(odds | {"argmax": len(axes) == 1})
+    odds = {"sum": 12, "max": 3, "min": 2, "mean": 3, "var": 1, "logsumexp": 1, "any": 1, "all": 1}
+    name = g.weighted(odds | {"argmax": len(axes) == 1, "prod": _is_short(g, g[x].sizes, axes)})
     return f"pr.{name}({x}, axis={axes[0] if name == 'argmax' else axes}, keepdims={g.chance(0.6)})"
 
 
@@ -119,7 +124,8 @@ def passes(g):
 @recipe(2, 1)
 def sequential(g):
     x, axis = g.pick_axis()
-    return f"pr.{g.weighted({'cumsum': 4, 'sort': 2, 'argsort': 2, 'cumprod': 1})}({x}, axis={axis})"
+    name = g.weighted({"cumsum": 4, "sort": 2, "argsort": 2, "cumprod": _is_short(g, g[x].sizes, [axis])})
+    return f"pr.{name}({x}, axis={axis})"
 
 
 @recipe(5, 3)
@@ -384,14 +390,10 @@ def cond(g):
 
 @recipe(2, 1)
 def scan(g):
-    xs, init = g.pick(lambda x: x.ndim and _is_known(x) and _is_short(g, x.sizes[0])), g.pick()
+    xs, init = g.pick(lambda x: x.ndim and _is_known(x) and _is_short(g, x.sizes, [0])), g.pick()
     with g.region(init, f"pr.sum({xs}, 0, {xs}.dtype)") as ((carry, x), spell):
         body = spell(f"({_like(g, carry)}, {_escapes(g, g.choice([x, *g.pool[-3:]]))})")
     return f"pr.scan({body}, {init}, {xs}, reverse={g.chance(0.3)})[{g.randrange(2)}]"
-
-
-def _is_short(g, size):
-    return pr.shape.evaluate(size, g.most) < 40
 
 
 @recipe(1, 0.5)

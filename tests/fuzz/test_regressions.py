@@ -28,3 +28,20 @@ def test_every_width_of_a_pad_may_be_traced():
     for _ in range(20):
         x, widths = rng.normal(size=rng.integers(0, 4, 4)), rng.integers(0, 3, (4, 2))
         np.testing.assert_array_equal(step(x, widths), -np.pad(x, widths), strict=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:1, -1:] + np.arange(5),
+        lambda x: np.sum(x[:1, -1:] * np.arange(5)) + 1,
+        lambda x: np.sum(x[:1, -1:, None] * np.ones((5, 20)), (0, 1)),
+        lambda x: x[:1, -1:] * (x[:1, -6:] @ np.ones((6, 20))),
+        lambda x: pr.segment_sum(x[:0, :3], x[:0, -1].astype(int), 2),
+    ],
+)
+def test_nothing_is_read_from_an_axis_that_is_empty(function):
+    step = pr.jit(function, shapes={"x": "n, m"})
+    # In the empty array, the last column would lie far outside any memory.
+    for x in (np.ones((3, 7)), np.ones((0, 1 << 40))):
+        np.testing.assert_array_equal(step(x), function(x), strict=True)

@@ -288,9 +288,16 @@ def _floordiv(a: Size, b: Size) -> Size:
     if isinstance(b, int):
         carried = dict(_terms(rest)).get((), 0) // b
         quotient, rest = quotient + carried, rest - carried * b
-    if rest == 0 or (is_nonnegative(rest) and is_nonnegative(b - 1 - rest)):
-        return quotient
-    return quotient + _reduced_floordiv(rest, b)
+    return quotient if _vanishes(rest, b) else quotient + _reduced_floordiv(rest, b)
+
+
+def _vanishes(a: Size, b: Size) -> bool:
+    """Whether `a // b` is 0. The index on an axis of size 0 or 1 stays, to keep loads inside its loop."""
+    if a == 0 or not (is_nonnegative(a) and is_nonnegative(b - 1 - a)):
+        return a == 0
+    counters = [atom for monomial, _ in _terms(a) for atom in monomial if atom.kind == "symbol" and atom.args]
+    counts = (exact_quotient(split_linear(a, counter)[0] * counter.args[0], b) for counter in counters)
+    return all(count is None or is_nonnegative(count - 1) for count in counts)
 
 
 def _reduced_floordiv(a: Size, b: Size) -> Size:
@@ -301,7 +308,7 @@ def _reduced_floordiv(a: Size, b: Size) -> Size:
         factor = _polynomial([(shared, math.gcd(coefficient, scale))])
         if factor != 1:
             quotient, rest = _long_division(a, factor)
-            if rest == 0 or (is_nonnegative(rest) and is_nonnegative(factor - 1 - rest)):
+            if _vanishes(rest, factor):
                 return quotient // (b // factor)
     shift = dict(_terms(a)).get((), 0)
     inner = body.atom if isinstance(body := a - shift, Expr) else None

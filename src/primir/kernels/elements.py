@@ -168,7 +168,7 @@ _LOWERINGS: dict[str, Callable[..., Reg]] = {
     "maximum": maximum,
     "minimum": minimum,
     "truncate_divide": _truncate_divide,
-    "fmod": maths.from_library("fmod"),
+    "fmod": maths.fmod,
     "pow": _pow,
     "equal": Reg.eq,
     "not_equal": Reg.ne,

@@ -27,7 +27,7 @@ from primir.kernels.elements import (
 )
 from primir.kernels.indices import Sizes, Strided
 from primir.kernels.loop_ir import BYTE, I32, I64, POINTER, Function, Module, Reg
-from primir.kernels.target import Target
+from primir.kernels.target import CACHE_LINE, Target
 from primir.ops.core.views import numel
 from primir.shape import Expr, Size, is_nonnegative, symbol
 
@@ -224,6 +224,13 @@ class Lanes:
 
     def load(self, place: Place, dtype: np.dtype) -> Reg:
         fixed = place.buffer < len(self.frame.spec.body.inputs)
+        if self._step(place.address) == -1 and not place.indices:
+            vector, backward = stored_type(dtype).vector(self.lanes), range(self.lanes)[::-1]
+            last = self.frame.buffers[place.buffer].at(self.sizes(place.address + 1 - self.lanes), vector)
+            x = last.load(
+                vector, None if self.mask is None else self.mask.shuffle(self.mask, backward), fixed
+            )
+            return from_stored(x.shuffle(x, backward), dtype)
         if parts := self._interleaved(place, dtype):
             step, vector = len(parts), stored_type(dtype).vector(self.lanes)
             loads = [pointer.load(vector, mask, fixed) for pointer, mask in parts]
@@ -239,14 +246,15 @@ class Lanes:
 
     def prefetch(self, place: Place, dtype: np.dtype) -> None:
         pointer = self.frame.buffers[place.buffer].at(self.sizes(place.address), stored_type(dtype))
-        self.function.effect("prefetch", None, pointer.at(_PREFETCH_BYTES, BYTE))
+        for line in range(0, self.lanes * dtype.itemsize, CACHE_LINE):
+            self.function.effect("prefetch", None, pointer.at(_PREFETCH_BYTES + line, BYTE))
 
     def store(self, store: Store) -> None:
         dtype, value = store.node.dtype, self.values[store.node]
         if store.mode == "set" and (parts := self._interleaved(store.place, dtype)):
             x = to_stored(value, dtype).splat(self.lanes)
-            for number, (pointer, mask) in enumerate(parts):
-                pointer.store(self._spread(x, number, len(parts)), mask)
+            for number, (part, lanes_in_part) in enumerate(parts):
+                part.store(self._spread(x, number, len(parts)), lanes_in_part)
             return
         pointer, lanes, mask = self._locate(store.place, dtype)
         if store.mode != "set":

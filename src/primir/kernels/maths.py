@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from primir.kernels import coefficients
-from primir.kernels.loop_ir import Reg
+from primir.kernels.loop_ir import Cell, Reg
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")
@@ -212,6 +212,20 @@ def atan2(y: Reg, x: Reg) -> Reg:
     high, low = _parts(_PI, x, 2)
     angle = steep.select(high / 2 - (angle - low / 2), angle)
     return (x.bits_as("i") < 0).select(high - (angle - low), angle).apply("copysign", y)
+
+
+def fmod(x: Reg, y: Reg) -> Reg:
+    """While the quotient is a whole float, it is at most 1 too large, and the remainder is exact."""
+    x, y = x.function.unify(x, y)
+    a, b = x.apply("abs"), y.apply("abs")
+    quotient = (a / b).apply("trunc")
+    rest = fma(-quotient, b, a)
+    result = Cell((rest < 0).select(rest + b, rest).apply("copysign", x))
+    with x.function.when(
+        (~((quotient < 2.0 ** _FORMATS[x.type.bits].nmant) & (b < np.inf))).any(), rare=True
+    ):
+        result.set(from_library("fmod")(x, y))
+    return result.get()
 
 
 def from_library(name: str) -> Callable[..., Reg]:

@@ -13,7 +13,6 @@ from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_r
 from primir.kernels.indices import Matrix, Sizes, Strided
 from primir.kernels.loop_ir import I64, Reg
 from primir.kernels.micro_kernels import (
-    CACHE_LINE,
     TABLE_SLACK,
     Tile,
     multiply_dots,
@@ -21,7 +20,7 @@ from primir.kernels.micro_kernels import (
     pack_panel,
     tabulate,
 )
-from primir.kernels.target import Target
+from primir.kernels.target import CACHE_LINE, Target
 from primir.ops.core.views import numel
 from primir.shape import Size, ceil_div, estimate, exact_quotient, is_nonnegative, max_size, symbol
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from primir.kernels.loop_ir import BYTE, I64, POINTER, Module, Reg, Type
 from primir.kernels.maths import fma
+from primir.kernels.target import CACHE_LINE
 
-CACHE_LINE = 64
 TABLE_SLACK = 8
 _ROWS_AHEAD = 16
 _DOTS_AT_ONCE = 8

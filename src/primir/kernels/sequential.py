@@ -6,8 +6,10 @@ from primir.kernels.elements import convert, from_stored, register_type, stored_
 from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage
 from primir.kernels.indices import Fold
 from primir.kernels.loop_ir import F64, I64, POINTER, Function, Reg
-from primir.kernels.loops import counter
+from primir.kernels.nest import counter
 from primir.shape import Expr, ceil_div
+
+_MIN_RADIX_LENGTH = 64
 
 
 def running_sum_kernel(spec: KernelSpec) -> list[Stage]:
@@ -55,7 +57,12 @@ def sort_order_kernel(spec: KernelSpec) -> list[Stage]:
             x = frame.buffers[source].at(at, stored_type(dtype)).load(stored_type(dtype))
             scratch.at(position * 2).store(_sort_key(from_stored(x, dtype)))
             scratch.at(position * 2 + 1).store(position)
-        ordered = _merge_sort(f, scratch, scratch.at(length * 2), length)
+        result = f.cell(scratch)
+        with f.when(length < _MIN_RADIX_LENGTH):
+            result.set(_merge_sort(f, scratch, scratch.at(length * 2), length))
+        with f.otherwise():
+            result.set(_radix_sort(f, scratch, scratch.at(length * 2), length))
+        ordered = result.get()
         with f.loop(0, length) as position:
             at = frame.sizes.bound({str(outer): row, str(inner): position})(layout.address(index))
             frame.buffers[buffer].at(at).store(ordered.at(position * 2 + 1).load())
@@ -67,8 +74,41 @@ def _sort_key(x: Reg) -> Reg:
     """An integer that orders as `x` does, with both zeros equal and NaN last."""
     if x.type.kind != "f":
         return x.to(I64) ^ -(1 << 63) if x.type.kind == "u" else x.to(I64)
-    size = x.to(F64).apply("abs").bits_as("i")
-    return x.ne(x).select((1 << 63) - 1, (x < 0).select(-size, size))
+    size = x.apply("abs").bits_as("i")
+    return x.ne(x).select((1 << x.type.bits - 1) - 1, (x < 0).select(-size, size)).to(I64)
+
+
+def _radix_sort(f: Function, pairs: Reg, spare: Reg, length: Reg) -> Reg:
+    """Sorts pairs stably by each byte of the keys in turn, as far as they differ. Gives where they end up."""
+    least, most = f.cell(pairs.load()), f.cell(pairs.load())
+    with f.loop(0, length) as i:
+        key = pairs.at(i * 2).load()
+        least.set(least.get().apply("min", key))
+        most.set(most.get().apply("max", key))
+    source, target, shift, base = f.cell(pairs), f.cell(spare), f.cell(0), least.get()
+    spread, starts = (most.get() - base).bits_as("u"), f.stack_array(I64, 256)
+    with f.loop_while(lambda: (shift.get() < 64) & (spread >> (shift.get() & 63).bits_as("u")).ne(0)):
+        src, dst, bits, total = source.get(), target.get(), shift.get(), f.cell(0)
+
+        def advance(i: Reg) -> Reg:
+            place = starts.at((src.at(i * 2).load() - base) >> bits & 255)
+            place.store((old := place.load()) + 1)
+            return old
+
+        with f.loop(0, 256) as digit:
+            starts.at(digit).store(0)
+        with f.loop(0, length) as i:
+            advance(i)
+        with f.loop(0, 256) as digit:
+            count = starts.at(digit).load()
+            starts.at(digit).store(total.get())
+            total.set(total.get() + count)
+        with f.loop(0, length) as i:
+            dst.at(advance(i) * 2).store(src.at(i * 2).load(I64.vector(2)))
+        source.set(dst)
+        target.set(src)
+        shift.set(bits + 8)
+    return source.get()
 
 
 def _merge_sort(f: Function, pairs: Reg, spare: Reg, length: Reg) -> Reg:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Target:

@@ -25,6 +25,7 @@ def _is_extended() -> bool:
 class Prebuilt:
     def __init__(self, contents: memoryview, checksum: str) -> None:
         self._contents, self._key = np.frombuffer(contents, np.uint8), cache_key("model", checksum)
+        self._manifest: dict[str, Any]
         self._manifest, self._payload = read_entry(self._key) or ({}, b"")
         self.facts: Any = self._manifest.get("facts")
         """What `store` was told of the model. None if there is no entry."""

@@ -203,8 +203,7 @@ class _Emitter:
     def _convert(self, type: Type, x: Reg, detail: None) -> str:
         source = x.type
         if source.kind == "f" and type.kind != "f":
-            sign = "s" if type.kind == "i" else "u"
-            return self.invoke(f"llvm.fpto{sign}i.sat.{_suffix(type)}.{_suffix(source)}", type, self.typed(x))
+            return self.saturate(x, type)
         if "p" in (source.kind, type.kind):
             spelling = "ptrtoint" if source.kind == "p" else "inttoptr"
         elif type.kind == "f":
@@ -215,6 +214,18 @@ class _Emitter:
         else:
             spelling = "trunc" if type.bits < source.bits else "sext" if source.kind == "i" else "zext"
         return self.assign(f"{spelling} {self.typed(x)} to {_spell(type)}")
+
+    def saturate(self, x: Reg, type: Type) -> str:
+        """LLVM has an intrinsic for this, which x86 runs lane by lane."""
+        low, high = (-(1 << type.bits - 1), 1 << type.bits - 1) if type.kind == "i" else (0, 1 << type.bits)
+        integer, flags = _spell(type), _spell(type.like("b", 1))
+        result = self.assign(f"fpto{'s' if type.kind == 'i' else 'u'}i {self.typed(x)} to {integer}")
+        for test, bound, value in (("oge", high, high - 1), ("ole", low, low), ("uno", 0, 0)):
+            beyond = self.assign(f"fcmp {test} {self.typed(x)}, {_literal(float(bound), x.type)}")
+            result = self.assign(
+                f"select {flags} {beyond}, {integer} {_literal(value, type)}, {integer} {result}"
+            )
+        return result
 
     def _splat(self, type: Type, x: Reg, detail: None) -> str:
         return self.repeat(self.typed(x), type)
@@ -236,7 +247,7 @@ class _Emitter:
         return f"<{', '.join(f'i{type.bits} {lane}' for lane in range(type.lanes))}>"
 
     def _first_lanes(self, type: Type, count: Reg, detail: None) -> str:
-        if self.target.cheap_masks:
+        if self.target.cheap_masks and type.lanes < 64:
             bits = self.assign(f"xor i64 {self.assign(f'shl i64 -1, {self.name(count)}')}, -1")
             return self.assign(
                 f"bitcast i{type.lanes} {self.assign(f'trunc i64 {bits} to i{type.lanes}')} to {_spell(type)}"

@@ -1,0 +1,68 @@
+"""Loop nests that transpose. They work in squares, each turned in registers and then read by rows."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from primir.kernels.body import Node, slope
+from primir.kernels.elements import from_stored, stored_type
+from primir.kernels.frame import Frame, Lanes, is_interleaved
+from primir.kernels.micro_kernels import Tile, pack_panel
+from primir.kernels.nest import Nest, extent_of
+from primir.kernels.rows import Rows
+from primir.ops.core.views import numel
+from primir.shape import Expr, Size, ceil_div, estimate
+
+# A square's side, and how many squares may lie on the stack.
+_SQUARE, _MAX_TURNED = 64, 4
+
+
+def turned_loads(nest: Nest) -> tuple[Expr, list[Node]] | None:
+    """Loads that lie along another counter than the vectors do, with that counter."""
+    if nest.reduced or nest.vector is None or nest.lanes < 4:
+        return None
+    for across in (c for c in nest.kept[:-1] if estimate(extent_of(c)) >= nest.lanes // 2):
+        loads = [
+            node
+            for node in nest.nodes
+            if node.kind == "load"
+            and node.place
+            and not node.args
+            and node.dtype.itemsize * nest.lanes == nest.spec.target.vector_bytes
+            and slope(node.place.address, across) == 1
+            and (step := slope(node.place.address, nest.vector)) not in (None, -1, 0, 1)
+            and not is_interleaved(step, nest.lanes)
+        ]
+        if loads:
+            return across, loads[:_MAX_TURNED]
+    return None
+
+
+def emit_squares(frame: Frame, nest: Nest, across: Expr, loads: list[Node]) -> Size:
+    """Gives the number of tasks."""
+    f, along = frame.function, nest.kept[-1]
+    counters = [*(c for c in nest.kept[:-1] if c is not across), across, along]
+    extents = [ceil_div(extent_of(c), _SQUARE) if c in counters[-2:] else extent_of(c) for c in counters]
+    with frame.tasks(extents) as (*indices, row_block, column_block):
+        row, column = row_block * _SQUARE, column_block * _SQUARE
+        sizes = frame.sizes.bound(dict(zip(map(str, counters), [*indices, row, column])))
+        rows, columns = ((sizes(extent_of(c)) - sizes(c)).apply("min", _SQUARE) for c in (across, along))
+        squares = {}
+        for node in loads:
+            assert node.place
+            vector, address = stored_type(node.dtype).vector(nest.lanes), node.place.address
+            squares[node] = f.stack_array(vector, _SQUARE * _SQUARE)
+            routine = pack_panel(nest.spec.module, Tile(vector, 1, _SQUARE // nest.lanes, False), "columns")
+            source = frame.buffers[node.place.buffer].at(sizes(address), vector)
+            f.call(routine, source, squares[node], rows, columns, 1, sizes(slope(address, along) or 0))
+
+        def visit(point: Lanes) -> None:
+            offset = (point.sizes(across) - row) * _SQUARE + point.sizes(along) - column
+            for node, square in squares.items():
+                vector = stored_type(node.dtype).vector(nest.lanes)
+                point.values[node] = from_stored(square.at(offset, vector).load(vector), node.dtype)
+            Rows(nest).visit(point)
+
+        inner = partial(nest.sweep, along=along, start=column, stop=column + columns, visit=visit)
+        nest.sweep(Lanes(frame, sizes, {}), across, row, row + rows, inner)
+    return numel(extents)

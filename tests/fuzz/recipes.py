@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-import primir as pr
 from primir.ir import is_float, is_integer
 from primir.ir.types import DTYPES
 from primir.ops.registry import operators

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import primir as pr
+from tests.fuzz.machines import fenced
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
@@ -45,3 +46,11 @@ def test_nothing_is_read_from_an_axis_that_is_empty(function):
     # In the empty array, the last column would lie far outside any memory.
     for x in (np.ones((3, 7)), np.ones((0, 1 << 40))):
         np.testing.assert_array_equal(step(x), function(x), strict=True)
+
+
+def test_a_kernel_with_no_results_reads_nothing():
+    step = pr.jit(
+        lambda x: x.at[2 : x.shape[0] // 2 : -2].set(-x[2 : x.shape[0] // 2 : -2]), shapes={"x": "n, 2"}
+    )
+    assert step(np.ones((3, 2), np.float32))[:, 0].tolist() == [1, 1, -1]
+    assert step(fenced(np.ones((0, 2), np.float32), at_end=True)).shape == (0, 2)

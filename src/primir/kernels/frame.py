@@ -64,16 +64,20 @@ class KernelSpec:
 
 
 class Frame:
-    """A kernel function under construction."""
+    """A kernel function under construction. It does nothing if the `count` of its results turns out 0."""
 
-    def __init__(self, spec: KernelSpec, stem: str) -> None:
+    def __init__(self, spec: KernelSpec, stem: str, count: Size) -> None:
         self.spec = spec
         self.function = spec.module.define(spec.module.fresh_name(stem), TASK_SIGNATURE)
         self.arguments, self.begin, self.end, _ = self.function.parameters
-        count = len(spec.layouts)
-        self.buffers = [self.arguments.at(position).load(POINTER, fixed=True) for position in range(count)]
-        values = (self.arguments.at(count + 2 + i).load(fixed=True) for i in range(len(spec.symbols)))
+        buffers = len(spec.layouts)
+        self.buffers = [self.arguments.at(position).load(POINTER, fixed=True) for position in range(buffers)]
+        values = (self.arguments.at(buffers + 2 + i).load(fixed=True) for i in range(len(spec.symbols)))
         self.sizes = Sizes(self.function, zip(spec.symbols, values))
+        if not is_nonnegative(count - 1):
+            # A load that is lifted out of the loops might read an empty buffer.
+            with self.function.when(self.sizes(count).eq(0), rare=True):
+                self.function.leave()
 
     def status(self) -> Reg:
         return self.arguments.at(len(self.buffers)).load(POINTER, fixed=True)

@@ -77,7 +77,7 @@ def scatter_kernel(spec: KernelSpec) -> list[Stage]:
 
 
 def _emit(nest: Nest) -> Stage:
-    frame = Frame(nest.spec, "loop")
+    frame = Frame(nest.spec, "loop", numel([extent_of(c) for c in nest.kept]))
     f, extents = frame.function, [extent_of(c) for c in nest.kept]
 
     def whole_of(counter: Expr) -> _Loop:

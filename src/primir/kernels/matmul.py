@@ -133,7 +133,7 @@ class _Matmul:
         return (column_stride == 1 or self.columns == 1) and (near or once)
 
     def emit(self) -> Stage:
-        self.frame = frame = Frame(self.spec, "matmul")
+        self.frame = frame = Frame(self.spec, "matmul", self.batches * self.rows * self.columns)
         f, tile = frame.function, self.tile
         blocks = 1 if is_nonnegative(self.block - self.rows) else ceil_div(self.rows, self.block)
         grid = [self.batches, blocks, ceil_div(self.columns, tile.width)]

@@ -20,7 +20,7 @@ def running_sum_kernel(spec: KernelSpec) -> list[Stage]:
     body = Body(spec.body, spec.layouts, Domain(index))
     (term,) = body.build([(op.operands[0], index)])
     result = Store(Place(buffer, layout.address(index)), Node("given", dtype))
-    frame = Frame(spec, "running_sum")
+    frame = Frame(spec, "running_sum", fold.elements)
     f, lanes = frame.function, spec.target.lanes(dtype) if isinstance(after, Expr) else 1
     blocks = ceil_div(fold.after, lanes)
     with f.loop(frame.begin, frame.end) as task:
@@ -45,7 +45,7 @@ def sort_order_kernel(spec: KernelSpec) -> list[Stage]:
     source, strided = Body(spec.body, spec.layouts, Domain(0)).in_memory(op.operands[0])
     outer, inner, _ = map(counter, "oia", fold)
     index = outer * fold.inner + inner
-    frame = Frame(spec, "sort_order")
+    frame = Frame(spec, "sort_order", fold.elements)
     f, length = frame.function, frame.sizes(fold.inner)
     # Two arrays of (key, position) pairs, with a spare pair that a merge may read but never takes.
     scratch = f.call("malloc", (length * 2 + 1) * 16, returns=POINTER)

@@ -43,14 +43,15 @@ class Hardware:
         """The best rate of all CPUs at once. `work` takes a thread's index, and says how much it did."""
         together = threading.Barrier(len(self.cpus))
 
-        def timed(index):
+        def rate(index):
             os.sched_setaffinity(0, [self.cpus[index]])
             together.wait()
-            return time.perf_counter(), work(index), time.perf_counter()
+            # The thread's own clock, so that another process cannot make the limit look lower.
+            start = time.thread_time()
+            return work(index) / (time.thread_time() - start)
 
         with ThreadPoolExecutor(len(self.cpus)) as threads:
-            trials = [list(zip(*threads.map(timed, range(len(self.cpus))))) for _ in range(_TRIALS)]
-        return max(sum(amounts) / (max(ends) - min(starts)) for starts, amounts, ends in trials)
+            return max(sum(threads.map(rate, range(len(self.cpus)))) for _ in range(_TRIALS))
 
     def bandwidth(self, nbytes):
         """Bytes read per second from a working set of this size, out of whichever cache holds it."""

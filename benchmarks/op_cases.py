@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-import primir as pr
 from primir.ops.registry import operators
 
 SIDES = {"small": 8, "large": 1024}
+_NAMESPACES = ("pr", "nn", "linalg", "random")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Expression:
 
 def operand(name, side, domain):
     """The large `x` is 1024 x 1024, and the others take about as much memory or time."""
-    rng, channels, edge = np.random.default_rng(list(name.encode())), max(side // 32, 2), max(side // 16, 4)
+    rng, channels, edge = np.random.default_rng(list(name.encode())), max(side // 32, 2), max(side // 16, 6)
 
     def floats(*shape, domain=domain):
         return rng.uniform(*domain, shape).astype(np.float32)
@@ -166,8 +166,8 @@ _IRREGULAR = [
 
 
 def public_records():
-    pr.primitives  # noqa: B018 - loads the ops
-    return {name: op.record for name, op in sorted(operators.items()) if op.record.namespace != "internal"}
+    records = {name: op.record for name, op in sorted(operators.items())}
+    return {name: record for name, record in records.items() if record.namespace in _NAMESPACES}
 
 
 def expressions():

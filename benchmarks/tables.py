@@ -66,7 +66,7 @@ def _costs(row, peers):
 def _notes(rows):
     omissions = defaultdict(dict)
     for row in rows:
-        for timing in filter(lambda timing: timing.left_out, row.timings):
+        for timing in (t for t in row.timings if t.left_out and is_peer(t)):
             omissions[timing.library, timing.left_out].setdefault(row.name, []).append(timing.form)
     notes = [f"- **{row.name} failed**: {row.failure}\n" for row in rows if row.failure]
     for (library, reason), forms in omissions.items():

@@ -1,4 +1,5 @@
 import multiprocessing
+import re
 import time
 from functools import partial
 
@@ -7,6 +8,7 @@ import pytest
 
 from benchmarks import results, tables
 from benchmarks.harness import Contender, Contest, Disagreement, Settings, Timing, difference
+from benchmarks.op_cases import expressions, public_records
 from benchmarks.suites import prepare_workload
 
 QUICK = Settings(threads=1, rounds=2, round_seconds=0.001)
@@ -54,3 +56,8 @@ def test_a_ratio_takes_the_fastest_peer_and_a_failed_row_misses_the_target(tmp_p
     assert "| won | 1 ms | 3 ms (b) | **3.00×** |" in section
     assert "Inductor is left out of won: it is slow" in section and "**lost failed**" in section
     assert "| yes |" in tables.targets_section(rows[:1]) and "| **no** |" in tables.targets_section(rows)
+
+
+def test_every_built_in_public_op_is_timed():
+    called = {name for expression in expressions() for name in re.findall(r"(\w+)\(", expression.text)}
+    assert {"tanh", "conv2d", "qr"} <= public_records().keys() <= called

@@ -207,6 +207,7 @@ def text_of(line, inputs="%x: float32[n, 4], %i: int64[], %j: int64[3]"):
         ("%y = sum_to(%x, shape=[4])", 8, "another rank"),
         ("%y = exp_grad(%x, %x, %x, cotangents=1, wanted=[True])", 8, "unsound"),
         (f"%y = slice_axis(%x, axis=1, start=0, step={2**64}, size=1)", 8, "fit in 64 bits"),
+        ("%y = slice_axis(%x, axis=1, start=0, step=0, size=1)", 8, "cannot be zero"),
         ("%y = sort_order(%i)", 8, "no axis to sort"),
         ("bind_size(%i, binds=size(n))", 3, "no value yet"),
         ("%y = constant(values=[300], type=uint8[])", 8, "do not fit"),
@@ -276,6 +277,11 @@ X, I, J = np.arange(12, dtype=np.float32).reshape(3, 4), np.int64(1 << 61), np.a
 def test_native_code_refuses_sizes_that_reach_outside_a_buffer(line):
     with pytest.raises((pr.ShapeError, pr.OutOfMemoryError)):
         pr.parse(text_of(line))(X, I, J)
+
+
+def test_a_flag_of_none_is_off():
+    program = pr.parse(text_of("%y = var(%x, axis=[0], keepdims=None)"))
+    np.testing.assert_allclose(pr.Program(program.graph, "reference")(X, I, J), X.var(0), rtol=1e-6)
 
 
 def test_slices_that_are_empty_or_end_far_away_still_run():

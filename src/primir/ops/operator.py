@@ -151,8 +151,9 @@ class Operator:
     def _attributes(self, given: dict[str, Any], rank: int) -> dict[str, Any]:
         attrs = {}
         for name, spec in self.definition.attrs.items():
+            is_off = given[name] is None and spec.default is False  # A plain flag has no third state.
             try:
-                attrs[name] = NORMALIZERS[spec.kind](given[name], rank)
+                attrs[name] = False if is_off else NORMALIZERS[spec.kind](given[name], rank)
             except (Error, TypeError, ValueError) as error:
                 kind = type(error) if isinstance(error, Error) else ArgumentTypeError
                 raise kind(f"{user_line()}: {self.__name__}'s {name}: {error}") from None

@@ -113,6 +113,8 @@ sum_to.transpose(lambda ct, x, *, shape: broadcast_to(ct, x.sizes))
 
 @slice_axis.shape
 def _(x: TensorType, *, axis: int, start: Size, step: int, size: Size) -> TensorType:
+    if step == 0:
+        raise ArgumentError("a slice's step cannot be zero")
     ends = (start, start + (size - 1) * step)
     if isinstance(size, int) and size > 0:
         for index in ends:

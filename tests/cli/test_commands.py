@@ -67,7 +67,7 @@ def test_a_model_whose_axes_are_an_input(primir):
     onnx.save(model("(float[n, m] x, int64[1] a) => (float[] y) { y = ReduceSum(x, a) }"), "sum.onnx")
     np.save("a.npy", [1])
     assert "float32[4, 1]" in primir("run sum.onnx --input x=x.npy --input a=a.npy")[1]
-    assert "contents of 'a'" in primir("run sum.onnx --input x=x.npy --shape a=1")[2]
+    assert "give --input a=FILE.npy" in primir("run sum.onnx --input x=x.npy --shape a=1")[2]
 
 
 def test_any_name_survives_and_stays_text(primir):

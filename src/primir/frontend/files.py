@@ -1,12 +1,17 @@
 """Opens and saves model files. Other formats' readers live above the front end, and load on first use."""
 
+from __future__ import annotations
+
 import importlib
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from primir.errors import ArgumentError, FormatError
-from primir.frontend.program import Program
+
+if TYPE_CHECKING:
+    from primir.frontend.program import Program
 
 _READERS = {".onnx": "primir.onnx", ".primir": "primir.frontend.archive"}
 _READERS |= dict.fromkeys([".json", ".pdiparams", ".pdmodel"], "primir.paddle")

@@ -10,6 +10,7 @@ import numpy as np
 
 from primir.backends.reference import run_reference
 from primir.errors import ArgumentTypeError, Error
+from primir.frontend import size_numbers  # noqa: F401  (sets its hook)
 from primir.frontend.nests import Tree, flatten, leaf_names, unique_names
 from primir.ir import Builder, Graph, TensorType, active_builder, current_builder
 from primir.ir.collector import collector_paused

@@ -264,11 +264,11 @@ class _Matmul:
         return is_large.select(count * self.dtype.itemsize, 0)
 
     def _pace(self, rows: Reg) -> Reg:
-        """Bytes to prefetch per step, so that the next panel arrives as the last row tile ends."""
+        """Bytes to prefetch per line read, so that the next panel arrives as the last row tile ends."""
         if not self.spec.packed:
             return self.frame.function.constant(0)
-        row_bytes = self.tile.width * self.dtype.itemsize
-        return (row_bytes * self.tile.rows / rows.apply("max", 1) + 1).apply("min", CACHE_LINE)
+        line_bytes = self.tile.width * self.dtype.itemsize // self.tile.lines
+        return (line_bytes * self.tile.rows / rows.apply("max", 1) + 1).apply("min", CACHE_LINE)
 
     def _row_groups(self, rows: Reg) -> list[tuple[int, Reg, Reg]]:
         """(tile height, first row, count). When the rows are not known, a short rest gets a lower tile."""

@@ -24,11 +24,16 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.vector.lanes
 
+    @property
+    def lines(self) -> int:
+        """The cache lines in one row of a panel."""
+        return -(-self.width * self.vector.bits // (8 * CACHE_LINE))
+
 
 def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -> str:
     """`c = a @ b`, or `c += a @ b`, for any number of rows and one tile's width of columns.
 
-    While it computes, it can pull the next panel into cache, from `ahead` on, `pace` bytes per step.
+    While it computes, it can pull the next panel into cache, from `ahead` on, `pace` bytes for each line that it reads.
     Before each tile it prefetches `reach` bytes of each row of the next.
     If `tabled`, the two strides of `a` are instead tables with the offset of each row and of each column.
     """
@@ -63,7 +68,7 @@ def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -
             if not tabled:
                 offset.set(along + a_step)
             b_row.set(across.at(b_step, vector))
-            if prefetches:
+            for _ in range(tile.lines if prefetches else 0):
                 f.effect("prefetch", None, upcoming.get())
                 upcoming.set(upcoming.get().at(pace, BYTE))
         places = [

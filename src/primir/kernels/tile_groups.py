@@ -16,6 +16,7 @@ from primir.kernels.indices import view_of
 from primir.kernels.target import Target
 from primir.shape import Size, estimate, exact_quotient
 
+_MAX_NARROW = 128
 _MIN_REPEATED_WIDTH = 8
 _MAX_REPEATED_WEIGHTS = 2048
 
@@ -58,7 +59,7 @@ class Dimension:
         return member is not None and read.axis is not None and member.axis == read.axis
 
 
-def find_dimensions(graph: Graph, target: Target, allow_sums: bool) -> list[Dimension]:
+def find_dimensions(graph: Graph, target: Target, is_nested: bool) -> list[Dimension]:
     """The dimensions along which ops could be tiled, those that cover the most bytes first."""
     parents: dict[Hashable, Hashable] = {}
 
@@ -67,7 +68,7 @@ def find_dimensions(graph: Graph, target: Target, allow_sums: bool) -> list[Dime
             parents[node] = node = parents[parent]
         return node
 
-    candidates = [(op, member) for op in graph.ops for member in _roles(op, target, allow_sums)]
+    candidates = [(op, member) for op in graph.ops for member in _roles(op, target, is_nested)]
     for op, member in candidates:
         for read in member.reads:
             if read.axis is not None:
@@ -103,7 +104,7 @@ def _bytes_covered(dimension: Dimension) -> int:
     return sum(estimate(read.value.type.nbytes) for read in reads)
 
 
-def _roles(op: Op, target: Target, allow_sums: bool) -> Iterator[Member]:
+def _roles(op: Op, target: Target, is_nested: bool) -> Iterator[Member]:
     if len(op.results) != 1 or not op.operands or op.has("view") or op.result.type.numel == 0:
         return
     # Every tile goes over all of a shared matrix or a sum, so a large one is left to ordinary blocking.
@@ -112,14 +113,16 @@ def _roles(op: Op, target: Target, allow_sums: bool) -> Iterator[Member]:
     if axis is not None and (axes := operand_axes(op, axis)):
         reads = tuple(map(read_of, op.operands, axes))
         shared = (read.value for read in reads if read.axis is None)
-        fits = op.name != "matmul" or all(estimate(value.type.nbytes) <= limit for value in shared)
+        fits = op.name != "matmul" or all(
+            estimate(value.type.nbytes) <= limit or (is_nested and _is_narrow(op)) for value in shared
+        )
         if fits and not _cuts_windows(reads):
             yield Member(axis, axes, reads)
     is_partial = (
         bool(view_of(op.operands[0]).source.made_by("tile")) and op.name == "sum" and op.attrs["axis"] == (0,)
     )
     if (
-        allow_sums
+        not is_nested
         and not is_partial
         and (axes := summed_axes(op))
         and estimate(op.result.type.nbytes) <= limit * (4 if op.name == "scatter" else 1)
@@ -127,6 +130,11 @@ def _roles(op: Op, target: Target, allow_sums: bool) -> Iterator[Member]:
         reads = tuple(map(read_of, op.operands, axes))
         if not _cuts_windows(reads):
             yield Member(None, axes, reads)
+
+
+def _is_narrow(matmul: Op) -> bool:
+    """As in attention, where reading all keys again costs less than storing a tile's scores."""
+    return min(map(estimate, matmul.operands[1].shape[-2:])) <= _MAX_NARROW
 
 
 def _cuts_windows(reads: Sequence[Read]) -> bool:

@@ -46,7 +46,7 @@ def tile_everywhere(graph: Graph, target: Target) -> Graph:
 def tile(graph: Graph, target: Target, depth: int = 0) -> Graph:
     """Tiles along one dimension after another. Bodies are tiled again: sequences, heads, then queries."""
     for _ in range(_MAX_ROUNDS if depth < MAX_TILE_DEPTH else 0):
-        tiled = (_Tiling(graph, d, target, depth).run() for d in find_dimensions(graph, target, not depth))
+        tiled = (_Tiling(graph, d, target, depth).run() for d in find_dimensions(graph, target, depth > 0))
         if (result := next(filter(None, tiled), None)) is None:
             break
         graph = result

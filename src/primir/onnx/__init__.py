@@ -33,9 +33,10 @@ def load(
     source: str | os.PathLike[str] | bytes, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> Program:
     """Reads a model from a path or from bytes. `shapes` fixes the shapes of the inputs that it names."""
+    model = ModelSource(source)
     from primir.onnx.loaded import LoadedProgram, specialized
 
-    return specialized(ModelSource(source), shapes) if shapes else LoadedProgram(ModelSource(source))
+    return specialized(model, shapes) if shapes else LoadedProgram(model)
 
 
 def __getattr__(name: str) -> Any:

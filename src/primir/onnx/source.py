@@ -46,6 +46,10 @@ class ModelSource:
             )
         self.contents = memoryview(data).toreadonly()
         """A copy, so that nothing changes if the file does. Weights are views of it."""
+        # The imports that follow take about as long as the checksum of a large model.
+        self._checksum = hashlib.sha256()
+        self._hashing = threading.Thread(target=self._checksum.update, args=[self.contents])
+        self._hashing.start()
 
     @cached_property
     def model(self) -> Model:
@@ -55,14 +59,10 @@ class ModelSource:
 
     @cached_property
     def prebuilt(self) -> Prebuilt:
-        checksum = hashlib.sha256()
-        # Loading LLVM takes about as long as the checksum of a large model.
-        hashing = threading.Thread(target=checksum.update, args=[self.contents])
-        hashing.start()
         from primir.runtime.prebuilt import Prebuilt
 
-        hashing.join()
-        return Prebuilt(self.contents, checksum.hexdigest())
+        self._hashing.join()
+        return Prebuilt(self.contents, self._checksum.hexdigest())
 
     @cached_property
     def facts(self) -> dict[str, Any]:

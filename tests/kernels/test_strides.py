@@ -44,3 +44,19 @@ def test_rolls_of_symbolic_axes():
     for shape in [(3, 7, 40), (1, 2, 1), (2, 0, 3), (5, 5, 5)]:
         x = numbers(shape, "float32")
         np.testing.assert_array_equal(compiled(x), function(x))
+
+
+def test_a_periodic_stencil_is_one_kernel():
+    def laplace(u):
+        return np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1) - 4 * u
+
+    program = pr.trace(laplace, pr.TensorType("h, w", "float32"))
+    assert [op.name for op in pr.lower(program).ops].count("kernel") == 1
+    for shape in [(5, 37), (1, 1), (16, 16), (2, 0)]:
+        u = numbers(shape, "float32")
+        np.testing.assert_array_equal(program(u), laplace(u))
+
+
+def test_shifted_slices_have_one_size():
+    program = pr.trace(lambda u: (u[2:], u[1:-1], u[:-2], u[-2:0:-1]), pr.TensorType("n", "float32"))
+    assert len({port.shape for port in program.outputs}) == 1

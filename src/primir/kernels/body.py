@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from primir.ir import Graph, Op, Value
+from primir.ir.types import BOOL
 from primir.kernels.indices import Fold, Matrix, Strided, keeps_order, spread_by, view_of
 from primir.ops.core.views import numel
 from primir.shape import Expr, Size, substitute, symbols_in
@@ -16,7 +18,10 @@ from primir.shape import Expr, Size, substitute, symbols_in
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """`kind` is load, index, constant, compute, gather, reduce, or given (a matmul's product)."""
+    """`kind` is load, index, constant, compute, reduce, or given (a matmul's product).
+
+    A concat adds two: `below`, whether an index is negative, and `choose`, which selects by that.
+    """
 
     kind: str
     dtype: np.dtype
@@ -35,6 +40,8 @@ class Place:
     indices: tuple[Node, ...] = ()
     axes: Strided | None = None
     op: Op | None = None
+    within: tuple[Node | None, Node | None] | None = None
+    """For a piece of a concat: it is read only where the first is false and the second true."""
 
 
 class Store(NamedTuple):
@@ -112,6 +119,8 @@ class Body:
             return Node("constant", dtype, literal=op.attrs["values"][0])
         if op.name == "iota":
             return Node("index", dtype, place=Place(-1, index))
+        if op.name == "concat":
+            return self._concat(op, index)
         if op.name == "gather":
             buffer, layout = self.in_memory(op.operands[0])
             return Node("load", dtype, op, args, indexed_place(op, buffer, layout, args, index))
@@ -121,6 +130,34 @@ class Body:
             op,
             args,
         )
+
+    def _concat(self, op: Op, index: Size) -> Node:
+        axis, shape, dtype = op.attrs["axis"], op.result.shape, op.result.dtype
+        position = Strided(shape, tuple(int(i == axis) for i in range(len(shape)))).address(index)
+        starts = list(accumulate((piece.shape[axis] for piece in op.operands[:-1]), initial=0))
+        before = [
+            None,
+            *(self._add(Node("below", BOOL, place=Place(-1, position - n))) for n in starts[1:]),
+            None,
+        ]
+        result = None
+        for piece, start, within in zip(op.operands, starts, pairwise(before)):
+            if (fill := view_of(piece).source).op:
+                node = Node("constant", dtype, literal=fill.op.attrs["values"][0])
+            else:
+                buffer, (_, strides, offset) = self.in_memory(piece)
+                address = Strided(shape, strides, offset - start * strides[axis]).address(index)
+                node = Node(
+                    "load", dtype, None, tuple(filter(None, within)), Place(buffer, address, within=within)
+                )
+            if result and within[0]:
+                node = Node("choose", dtype, None, (within[0], self._add(result), self._add(node)))
+            result = node
+        assert result
+        return result
+
+    def _add(self, node: Node) -> Node:
+        return self.nodes.setdefault(node, node)
 
     def in_memory(self, value: Value) -> tuple[int, Strided]:
         """The buffer and strides of an operand that fusion has left in memory."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -82,6 +83,10 @@ class Frame:
     def status(self) -> Reg:
         return self.arguments.at(len(self.buffers)).load(POINTER, fixed=True)
 
+    def spare_word(self) -> Reg:
+        """Where a scalar access goes that must not happen."""
+        return self.status().at(1)
+
     def fail(self, op: Op) -> None:
         self.status().store(self.arguments.at(len(self.buffers) + 1).load() + self.spec.checks.index(op))
 
@@ -151,6 +156,18 @@ class Lanes:
             if isinstance(node.literal, Expr):
                 return convert(self.sizes(node.literal), node.dtype)
             return self.function.constant(node.literal, register_type(node.dtype))
+        if node.kind == "choose":
+            return Reg.select(*(self.values[arg] for arg in node.args))
+        if node.place and node.kind == "below":
+            address = node.place.address
+            is_ramp = self._step(address) == 1
+            return (
+                self.function.lanes_below(-self.sizes(address), self.lanes)
+                if is_ramp
+                else self._per_lane(address) < 0
+            )
+        if node.place and node.place.within:
+            return self._load_piece(node.place, node.dtype, *node.place.within)
         if node.place:
             return (
                 self._per_lane(node.place.address)
@@ -197,8 +214,7 @@ class Lanes:
         address = self._per_lane(place.address) if scattered else self.sizes(place.address)
         pointer = self.frame.buffers[place.buffer].at(sum(offsets, address), stored_type(dtype))
         if step == 0 and not scattered:
-            # A bad index is sent to the spare word after the status.
-            return pointer if valid is None else valid.select(pointer, self.frame.status().at(1)), 1, None
+            return pointer if valid is None else valid.select(pointer, self.frame.spare_word()), 1, None
         mask = (
             self.mask
             if valid is None
@@ -247,6 +263,18 @@ class Lanes:
             return from_stored(x, dtype)
         pointer, lanes, mask = self._locate(place, dtype)
         return from_stored(pointer.load(stored_type(dtype).vector(lanes), mask, fixed), dtype)
+
+    def _load_piece(self, place: Place, dtype: np.dtype, too_early: Node | None, in_time: Node | None) -> Reg:
+        conditions = [] if self.mask is None else [self.mask]
+        conditions += [~self.values[too_early]] if too_early else []
+        conditions += [self.values[in_time]] if in_time else []
+        mask = reduce(Reg.__and__, conditions)
+        if self._step(place.address) != 0:
+            return Lanes(self.frame, self.sizes, {}, self.counter, self.lanes, mask.splat(self.lanes)).load(
+                place, dtype
+            )
+        pointer = mask.any().select(self._locate(place, dtype)[0], self.frame.spare_word())
+        return from_stored(pointer.load(stored_type(dtype)), dtype)
 
     def prefetch(self, place: Place, dtype: np.dtype) -> None:
         pointer = self.frame.buffers[place.buffer].at(self.sizes(place.address), stored_type(dtype))

@@ -8,6 +8,7 @@ move later, so no cycle can form. Views belong to no kernel: each reader repeats
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import filterfalse, pairwise
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from primir.shape import Size, estimate
 # Past these, a kernel spills registers and is slow to compile.
 _MAX_OPS = 160
 _MAX_BUFFERS = 24
+_MAX_CHOICES = 3
 
 # Kernels of their own kind, which can still compute what they read at an index of their choice.
 SOLO_KERNELS = ("concat", "scatter", "running_sum", "sort_order")
@@ -69,6 +71,21 @@ def reads_memory(op: Op, position: int) -> bool:
     return op.name not in SOLO_KERNELS or op.name == "sort_order"
 
 
+def _is_choice(concat: Op, users: Mapping[Value, list[Op]]) -> bool:
+    """As in a roll, or a slice's gradient: the few pieces lie in memory anyway, and the result need not."""
+
+    def is_ready(view: View) -> bool:
+        source = view.source
+        if is_repeatable(source):
+            return bool(source.made_by("constant"))
+        is_stored = not (source.op and is_fusible(source.op)) or len(users[source]) > 1
+        return is_stored and not any(op.name == "reshape" for op in view.ops)
+
+    feeds_loops = all(is_fusible(user) and user.has("elementwise") for user in users[concat.result])
+    is_few = 1 < len(concat.operands) <= _MAX_CHOICES
+    return is_few and feeds_loops and all(is_ready(view_of(piece)) for piece in concat.operands)
+
+
 def fold_of(op: Op) -> Fold:
     return Fold.of(op.operands[0].shape, op.attrs["axis"])
 
@@ -114,17 +131,23 @@ class _Fusion:
         """For a `free` op, the use that sets the index at which it is computed."""
         self.reduced: set[Value] = set()
         """Reductions, and what is computed from them element by element."""
+        self.outputs, users = set(graph.outputs), graph.uses()
+        self.chosen = {
+            op
+            for op in graph.ops
+            if op.name == "concat" and op.result not in self.outputs and _is_choice(op, users)
+        }
+        """The concats that their readers carry out, by choosing a piece for each element."""
         self.ops = [op for op in graph.ops if not op.has("view") and not any(map(is_repeatable, op.results))]
         for op in self.ops:
             views = list(map(view_of, op.operands))
             for position, view in enumerate(views):
-                self.uses[view.source].append(_Use(op, view, reads_memory(op, position)))
+                self.uses[view.source].append(_Use(op, view, op in self.chosen or reads_memory(op, position)))
             follows = op.has("elementwise") and any(
                 v.source in self.reduced and keeps_order(v) for v in views
             )
             if op.has("reduction") or follows:
                 self.reduced.update(op.results)
-        self.outputs = set(graph.outputs)
 
     def run(self) -> list[Group]:
         for position in reversed(range(len(self.ops))):
@@ -148,14 +171,13 @@ class _Fusion:
         return self.groups[op].current()
 
     def _start(self, op: Op, position: int) -> Group:
+        loops = is_fusible(op) or op in self.chosen
         self.levels[op] = (
-            "row" if op.has("reduction") else "element" if is_fusible(op) or op.name == "matmul" else "free"
+            "row" if op.has("reduction") else "element" if loops or op.name == "matmul" else "free"
         )
         if op.has("reduction") and is_fusible(op):
             return Group(position, "loop", fold_of(op).elements, fold_of(op))
-        return Group(
-            position, "loop" if is_fusible(op) else op.name, op.results[0].type.numel if op.results else 0
-        )
+        return Group(position, "loop" if loops else op.name, op.results[0].type.numel if op.results else 0)
 
     def _level_for(self, use: _Use, fold: Fold | None) -> str | None:
         """The level at which the value would be computed beside its user. None if it must be in memory."""
@@ -174,7 +196,11 @@ class _Fusion:
     def _join(self, op: Op) -> Group | None:
         if not (is_fusible(op) or op.name in ("matmul", "concat")) or not (uses := self.uses[op.result]):
             return None
-        if op.name == "concat" and any(use.op.name != "concat" or use.view.ops for use in uses):
+        if (
+            op.name == "concat"
+            and op not in self.chosen
+            and any(use.op.name != "concat" or use.view.ops for use in uses)
+        ):
             return None
         group = min((self._group(use.op) for use in uses), key=lambda group: group.position)
         inside = [use for use in uses if self._group(use.op) is group]

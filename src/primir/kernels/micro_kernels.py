@@ -33,7 +33,7 @@ class Tile(NamedTuple):
 def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -> str:
     """`c = a @ b`, or `c += a @ b`, for any number of rows and one tile's width of columns.
 
-    While it computes, it can pull the next panel into cache, from `ahead` on, `pace` bytes for each line that it reads.
+    It can pull the next panel into cache, from `ahead` on, by `pace` bytes for each line that it reads.
     Before each tile it prefetches `reach` bytes of each row of the next.
     If `tabled`, the two strides of `a` are instead tables with the offset of each row and of each column.
     """

@@ -37,21 +37,21 @@ def normalize_slice(start: Size | None, stop: Size | None, step: int, length: Si
         raise ArgumentError("a slice's step cannot be zero")
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
-    def clamp(bound: Size | None, default: Size) -> Size:
+    def index(bound: Size | None, default: Size) -> Size:
+        """Counted from the front, and perhaps outside the axis."""
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= _UNBOUNDED:
             return high if bound > 0 else low
-        if is_nonnegative(bound):
-            return min_size(bound, high)
-        if is_nonnegative(-bound - 1):
-            return max_size(bound + length, low)
-        negative = min_size(max_size(-bound, 0), 1)
-        return min_size(max_size(bound + negative * length, low), high)
+        if is_nonnegative(bound) or is_nonnegative(-bound - 1):
+            return bound if is_nonnegative(bound) else bound + length
+        return bound + min_size(max_size(-bound, 0), 1) * length
 
     if not isinstance(step, int):
         raise UnsupportedError(f"a slice's step must be a number, not the symbolic {step}")
-    first = clamp(start, low if step > 0 else high)
-    last = clamp(stop, high if step > 0 else low)
-    span = max_size(last - first if step > 0 else first - last, 0)
+    begin, end = index(start, low if step > 0 else high), index(stop, high if step > 0 else low)
+    lower, upper = (begin, end) if step > 0 else (end, begin)
+    # Each end is clamped on one side only, so that x[1:-1] and x[2:] get the same expression.
+    span = max_size(min_size(upper, high) - max_size(lower, low), 0)
+    first = min_size(max_size(begin, low), high)
     return first, min_size(span, 1) if abs(step) >= _UNBOUNDED else ceil_div(span, abs(step))

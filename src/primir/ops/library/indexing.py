@@ -20,7 +20,17 @@ from primir.ops.dim import Dim, to_size
 from primir.ops.promotion import broadcast_shape, cast
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor, hooks, is_traced, to_array
-from primir.shape import Expr, Relation, Shape, Size, max_size, min_size, normalize_axis, normalize_slice
+from primir.shape import (
+    Expr,
+    Relation,
+    Shape,
+    Size,
+    is_nonnegative,
+    max_size,
+    min_size,
+    normalize_axis,
+    normalize_slice,
+)
 
 # An integer tensor, or a boolean mask, which stays a NumPy array if it is known.
 Pick = Tensor | np.ndarray
@@ -243,7 +253,8 @@ def _position(index: Size, length: Size, axis: int) -> Size:
 def _range(item: slice, length: Size) -> Range:
     step = 1 if item.step is None else to_int(item.step, "a slice's step")
     start, size = normalize_slice(_bound(item.start, length), _bound(item.stop, length), step, length)
-    return Range(start, step, size) if size not in (0, 1) else Range(start if size else 0, 1, size)
+    # A step that is never taken may be too large for an address.
+    return Range(start if size else 0, 1 if is_nonnegative(1 - size) else step, size)
 
 
 def _bound(bound: Any, length: Size) -> Size | None:

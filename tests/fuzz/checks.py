@@ -43,11 +43,14 @@ class Oracle:
             _attempt(run_reference, self.graph, arguments, sizes) for sizes, arguments in self.calls
         ]
 
-    def compare(self, function, runs=None, refusals=False):
+    def compare(self, function, runs=None, refusals=False, may_refuse=False):
+        """With `refusals` it must refuse the sizes that the reference does. It `may_refuse` others."""
         for (sizes, arguments), expected in zip(self.calls[:runs], self.expected):
             if isinstance(expected, pr.Error) and not refusals:
                 continue
             actual = _attempt(function, *arguments)
+            if may_refuse and isinstance(actual, pr.ShapeError | pr.OutOfRangeError):
+                continue
             try:
                 self._compare(actual, expected, arguments, sizes)
             except Mismatch as error:
@@ -124,7 +127,8 @@ def _eager(case, program, oracle):
 
         return _on_reference(pr.trace(function))()
 
-    oracle.compare(run)
+    # Static sizes that do not fit are refused even in a region that never runs.
+    oracle.compare(run, may_refuse=any(op.regions for op in oracle.graph.ops))
 
 
 def _modes(case, program, oracle):

@@ -86,4 +86,4 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, if any is near."""
     from difflib import get_close_matches
 
-    return "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, list(known), n=1))
+    return "".join(f"; did you mean {match!r}?" for match in get_close_matches(str(name), list(known), n=1))

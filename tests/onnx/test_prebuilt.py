@@ -1,5 +1,7 @@
 """A model that has run before starts from its cached code."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -74,3 +76,45 @@ def test_new_external_data_counts(path):
         path.with_name("data").unlink(missing_ok=True)
         expected = write_model(path, scale, save_as_external_data=True, location="data", size_threshold=0)
         np.testing.assert_allclose(pr.load(path)(X), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_programs_and_sessions_can_be_copied_on_any_load(path, duplicate):
+    expected = write_model(path, 2)
+    for _ in range(2):
+        program, session = pr.load(path), InferenceSession(path)
+        program(X), session.run(None, {"x": X})
+        np.testing.assert_allclose(duplicate(program)(x=X), expected, atol=1e-3)
+        np.testing.assert_allclose(duplicate(session).run(None, {"x": X.tolist()})[0], expected, atol=1e-3)
+
+
+def test_mistakes_get_the_same_errors_on_any_load(path):
+    write_model(path, 2)
+    for _ in range(2):
+        with pytest.raises(pr.Error, match="no back end 'gpu'"):
+            InferenceSession(path, backend="gpu")
+        session = InferenceSession(path)
+        for names, feed, message in [
+            (None, [X], "a dict of inputs"),
+            ("y", {"x": X}, "a list of output names"),
+            (None, {"x": X, 0: X}, "no input 0"),
+            (None, {"x": [[1], [1, 2]]}, "not an array"),
+        ]:
+            with pytest.raises(pr.Error, match=message):
+                session.run(names, feed)
+        session.run(None, {"x": X})
+    for load in (pr.load, InferenceSession):
+        with pytest.raises(pr.Error, match="a path.* not NoneType"):
+            load(None)
+
+
+def test_a_registered_kernel_counts_on_a_later_load(path):
+    expected = write_model(path, 2)
+    pr.load(path)(X)
+    program = pr.load(path)
+    pr.register_kernel("matmul", lambda a, b: np.zeros_like(a @ b))
+    try:
+        assert not program(X).any()
+    finally:
+        pr.unregister_kernel("matmul")
+    np.testing.assert_allclose(pr.load(path)(X), expected, atol=1e-3)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from primir.errors import ArgumentError, FormatError
+from primir.errors import ArgumentError, ArgumentTypeError, FormatError
 
 if TYPE_CHECKING:
     from primir.frontend.program import Program
@@ -27,6 +27,8 @@ def reader_of(path: Path) -> str | None:
 
 def load(path: str | os.PathLike[str]) -> Program:
     """Reads a model as a `Program`: a .onnx or .primir file, or Paddle's .json, its folder or its prefix."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"load takes a path, not {type(path).__name__}; primir.onnx.load takes bytes")
     path = Path(path)
     if (reader := reader_of(path)) is None:
         raise FormatError(

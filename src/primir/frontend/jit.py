@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pkgutil
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
@@ -93,10 +95,25 @@ def _static_key(statics: Mapping[Any, Any]) -> Hashable:
     return key
 
 
+class _Methods:
+    """An object's compiled methods. They capture that object, so a copy of it needs its own."""
+
+    def __init__(self, owner: Any = None) -> None:
+        self.owner = owner
+        self.bound: dict[Jitted, Jitted] = {}
+
+    def __reduce__(self) -> Any:
+        return _Methods, ()
+
+    def __primir_captures__(self) -> tuple[()]:
+        return ()
+
+
 class Jitted:
     """A function that `jit` has wrapped."""
 
     __name__: str
+    __qualname__: str
 
     def __init__(
         self,
@@ -143,10 +160,25 @@ class Jitted:
         """As a method, it is compiled per object, which it captures."""
         if instance is None:
             return self
-        bound = Jitted(
-            MethodType(self.function, instance), self.shapes, tuple(self.static_argnames), self.backend
-        )
-        return vars(instance).setdefault(self.__name__, bound)
+        if not hasattr(instance, "__dict__"):  # Such as a named tuple, which can be an argument.
+            return MethodType(self, instance)
+        methods = vars(instance).get("_primir_methods")
+        if methods is None or methods.owner is not instance:
+            methods = vars(instance)["_primir_methods"] = _Methods(instance)
+        if self not in methods.bound:
+            methods.bound[self] = Jitted(MethodType(self.function, instance), *self._options)
+        return methods.bound[self]
+
+    @property
+    def _options(self) -> tuple[Any, ...]:
+        return self.shapes, tuple(self.static_argnames), self.backend
+
+    def __reduce__(self) -> Any:
+        """A decorated function goes by its name, as any function does. Compiled code stays behind."""
+        with suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self:
+                return self.__qualname__
+        return Jitted, (self.function, *self._options)
 
     def __primir_captures__(self) -> tuple[Any, ...]:
         return (self.function,)

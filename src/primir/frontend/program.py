@@ -115,13 +115,14 @@ class Program:
             outputs: Sequence[Any] = _inline(self.graph, arguments)
         else:
             outputs = self.runner.shortcut(arguments) or self.runner(
-                list(map(_typed, arguments, self.graph.inputs))
+                [typed(x, input.dtype) for x, input in zip(arguments, self.graph.inputs)]
             )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def arrays(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
         """A call's arguments as one array per input."""
-        return [to_array(_typed(*pair)) for pair in zip(self._arguments(args, kwargs), self.graph.inputs)]
+        arguments = self._arguments(args, kwargs)
+        return [to_array(typed(x, input.dtype)) for x, input in zip(arguments, self.graph.inputs)]
 
     def apply(self, weights: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs with `weights` in place of its own of those names. They may be traced, and so trained."""
@@ -198,6 +199,16 @@ class Program:
             raise ArgumentTypeError(f"no value was given for {', '.join(map(repr, missing))}")
         return [*args, *(kwargs[name] for name in names[len(args) :])]
 
+    def __reduce__(self) -> Any:
+        """It travels as text and weights. Compiled code stays behind."""
+        weights = {name: a for name, a in self.graph.weights.items() if not isinstance(a, MissingWeight)}
+        return _unpickled, (str(self), weights, self.backend)
+
+    def __deepcopy__(self, memo: Any = None) -> Program:
+        return self  # It never changes.
+
+    __copy__ = __deepcopy__
+
     def __primir_captures__(self) -> tuple[()]:
         return ()
 
@@ -209,13 +220,19 @@ class Program:
         return f"<Program({inputs}) -> {self.graph.output_types}, {len(self.graph.ops)} ops>"
 
 
-def _typed(argument: Any, input: Value) -> Any:
+def _unpickled(text: str, weights: Mapping[str, np.ndarray], backend: str) -> Program:
+    from primir.frontend.text import parse
+
+    return Program(parse(text, weights).graph, backend)
+
+
+def typed(argument: Any, dtype: np.dtype) -> Any:
     """Python numbers, and lists of them, take the input's dtype if that loses nothing but float precision."""
-    if not (is_weak(argument) or isinstance(argument, list)):
+    if not (is_weak(argument) or isinstance(argument, list | tuple)):
         return argument
     array = to_array(argument)
-    typed = array.astype(input.dtype)
-    return typed if input.dtype.kind not in "biu" or np.array_equal(typed, array) else array
+    converted = array.astype(dtype)
+    return converted if dtype.kind not in "biu" or np.array_equal(converted, array) else array
 
 
 def _match_shape(input: Value, shape: Sequence[Size | None], sizes: dict[str, Size]) -> None:

@@ -11,8 +11,11 @@ from primir.onnx.session import (
     ExecutionMode,
     GraphOptimizationLevel,
     InferenceSession,
+    RunOptions,
     SessionOptions,
     get_available_providers,
+    get_device,
+    set_default_logger_severity,
 )
 from primir.onnx.source import ModelSource
 
@@ -23,9 +26,12 @@ __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
     "InferenceSession",
+    "RunOptions",
     "SessionOptions",
     "get_available_providers",
+    "get_device",
     "load",
+    "set_default_logger_severity",
 ]
 
 

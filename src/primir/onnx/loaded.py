@@ -40,6 +40,7 @@ class LoadedProgram(Program):
         return max(compiled, int(self._source.prebuilt.variant is not None))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if active_builder() is None and (outputs := self._source.prebuilt(*args, **kwargs)):
+        is_native = self.backend == "cpu" and active_builder() is None
+        if is_native and (outputs := self._source.prebuilt(args, kwargs)):
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
         return super().__call__(*args, **kwargs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from enum import IntEnum
 from functools import cached_property
 from types import SimpleNamespace
@@ -33,6 +34,12 @@ class SessionOptions(SimpleNamespace):
         setattr(self, key, value)
 
 
+class RunOptions(SimpleNamespace):
+    """As `SessionOptions`, for one call."""
+
+    add_run_config_entry = SessionOptions.add_session_config_entry
+
+
 class NodeArg(NamedTuple):
     """An input or an output as the file declares it."""
 
@@ -43,6 +50,14 @@ class NodeArg(NamedTuple):
 
 def get_available_providers() -> list[str]:
     return ["CPUExecutionProvider"]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Has no effect: primir logs through `logging`."""
 
 
 class InferenceSession:
@@ -56,11 +71,17 @@ class InferenceSession:
         provider_options: Sequence[Any] | None = None,
         *,
         backend: str = "cpu",
+        disabled_optimizers: Any = None,
     ) -> None:
         self._source, self._backend = ModelSource(path_or_bytes), backend
+        self._options = sess_options or SessionOptions()
         self._outputs = [port.name for port in self.get_outputs()]
-        if self._source.prebuilt.facts is None:
+        if self._source.prebuilt.facts is None or backend != "cpu":
             self.variants  # noqa: B018  (any fault of the model shows now)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is derived from the model stays behind."""
+        return {name: value for name, value in vars(self).items() if not hasattr(InferenceSession, name)}
 
     @cached_property
     def variants(self) -> Variants:
@@ -77,9 +98,11 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[np.ndarray]:
         """The named outputs, or all of them."""
+        if isinstance(output_names, str) or not isinstance(input_feed, (dict, Mapping)):
+            raise ArgumentTypeError("run takes a list of output names or None, and then a dict of inputs")
         for name in set(output_names or ()).difference(self._outputs):
             raise ArgumentError(f"there is no output {name!r}{suggestion(name, self._outputs)}")
-        results = (self._backend == "cpu" and self._source.prebuilt(**input_feed)) or self._run(input_feed)
+        results = (self._backend == "cpu" and self._source.prebuilt((), input_feed)) or self._run(input_feed)
         return [results[self._outputs.index(name)] for name in output_names] if output_names else results
 
     def _run(self, input_feed: Mapping[str, Any]) -> list[np.ndarray]:
@@ -99,11 +122,11 @@ class InferenceSession:
             raise ArgumentError(f"there is no input {name!r}{suggestion(name, self._inputs)}")
         if type(value) is np.ndarray:
             return value
+        from primir.frontend.program import typed
         from primir.onnx.tensors import dtype_of
         from primir.ops.tensor import to_array
 
-        is_python = isinstance(value, list | tuple | int | float)
-        return np.array(value, dtype_of(self._inputs[name].element_type)) if is_python else to_array(value)
+        return to_array(typed(value, dtype_of(self._inputs[name].element_type)))
 
     def get_inputs(self) -> list[NodeArg]:
         return self._ports("inputs")
@@ -118,7 +141,13 @@ class InferenceSession:
         return [NodeArg(name, type, list(shape)) for name, type, shape in self._source.facts[kind]]
 
     def get_modelmeta(self) -> SimpleNamespace:
-        return SimpleNamespace(**self._source.facts["metadata"])
+        return SimpleNamespace(**deepcopy(self._source.facts["metadata"]))
+
+    def get_session_options(self) -> Any:
+        return self._options
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """Has no effect."""
 
     def get_providers(self) -> list[str]:
         return get_available_providers()

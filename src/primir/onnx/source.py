@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from primir.errors import FormatError
+from primir.errors import ArgumentTypeError, FormatError
 
 if TYPE_CHECKING:
     import onnx
@@ -38,18 +38,21 @@ class ModelSource:
                 data: Any = np.fromfile(source, np.uint8)
             except OSError as error:
                 raise FormatError(f"cannot read {source}: {error.strerror}") from None
+        elif isinstance(source, bytes | bytearray | memoryview):
+            data = bytes(source)
+        elif hasattr(source, "SerializeToString"):
+            data = source.SerializeToString()
         else:
-            data = (
-                source.SerializeToString()
-                if hasattr(source, "SerializeToString")
-                else bytes(memoryview(source))
-            )
+            raise ArgumentTypeError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
         self.contents = memoryview(data).toreadonly()
         """A copy, so that nothing changes if the file does. Weights are views of it."""
         # The imports that follow take about as long as the checksum of a large model.
         self._checksum = hashlib.sha256()
         self._hashing = threading.Thread(target=self._checksum.update, args=[self.contents])
         self._hashing.start()
+
+    def __reduce__(self) -> Any:
+        return ModelSource, (bytes(self.contents),), {"name": self.name, "folder": self.folder}
 
     @cached_property
     def model(self) -> Model:

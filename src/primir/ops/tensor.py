@@ -226,7 +226,10 @@ def to_array(x: Any) -> np.ndarray:
     if type(x) is not np.ndarray and isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise ArgumentTypeError("masked arrays are not supported; pass the filled data and the mask")
     foreign = not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__")
-    array = np.from_dlpack(x) if foreign else np.asarray(x)
+    try:
+        array = np.from_dlpack(x) if foreign else np.asarray(x)
+    except ValueError as error:
+        raise ArgumentError(f"this {type(x).__name__} is not an array: {error}") from None
     if array.dtype.kind in "OUS":
         raise ArgumentTypeError(f"expected an array or a number, not {type(x).__name__}")
     return array.astype(to_dtype(array.dtype), copy=False)

@@ -7,7 +7,7 @@ derived are stored after the code.
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Prebuilt:
         """What `store` was told of the model. None if there is no entry."""
         self.variant: Variant | None = None
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray] | None:
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[np.ndarray] | None:
         """None if there is no code for these arguments."""
         if self.variant is None:
             if not self._manifest or _is_extended():

@@ -87,7 +87,7 @@ def _gradients(results, tensors, create_graph=False):
     """Of a fixed mix of the results."""
     outputs, inputs = ([x for x in xs if torch.is_tensor(x) and x.requires_grad] for xs in (results, tensors))
     if not (outputs and inputs) or any(y.layout is not torch.strided for y in outputs):
-        return ()
+        return [torch.zeros(x.shape, dtype=x.dtype) for x in inputs]
     seeds = [torch.arange(1, y.numel() + 1).sin().reshape(y.shape).to(y.dtype) for y in outputs]
     return torch.autograd.grad(outputs, inputs, seeds, create_graph=create_graph, materialize_grads=True)
 

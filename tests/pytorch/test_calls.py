@@ -217,6 +217,33 @@ def test_what_a_function_reaches_never_goes_stale():
         assert compiled(x).requires_grad == function(x).requires_grad and compiled.compilations == count
 
 
+def test_attributes_that_the_code_never_reads_may_change():
+    model = torch.nn.Linear(2, 2)
+    model.epoch, model.losses = 0, []
+    compiled = on_reference(model)
+    for model.epoch in range(3):
+        model.losses.append(compiled(torch.ones(2)).sum().item())
+    assert compiled.compilations == 1
+
+
+def test_a_lazy_module_is_captured_once_it_is_set_up():
+    compiled, x = on_reference(torch.nn.LazyLinear(3)), torch.randn(4, 2)
+    with pytest.warns(FallbackWarning):
+        first = compiled(x)
+    assert_close(compiled(x), first)
+    assert compiled.compilations == 1
+
+
+def test_one_compilation_serves_an_lstm_of_any_length():
+    lstm = torch.nn.LSTM(3, 4, batch_first=True, bidirectional=True)
+    compiled = on_reference(lstm)
+    for length in (2, 5):
+        x = torch.randn(2, length, 3)
+        assert_close(compiled(x), lstm(x))
+        assert_close(*(torch.autograd.grad(f(x)[0].sum(), list(lstm.parameters())) for f in (compiled, lstm)))
+    assert compiled.compilations == 1
+
+
 def test_a_compiled_module_stands_in_for_its_original():
     model = torch.nn.Linear(2, 3)
     compiled, x = on_reference(model), torch.randn(1, 2)
@@ -298,8 +325,11 @@ def test_overlapping_inputs_that_change():
 
 
 def test_bad_input_raises():
-    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
-        primir.torch.compile(torch.mm)(torch.ones(2, 3), torch.ones(2, 3))
+    product = on_reference(torch.mm)
+    for size in range(3, 8):
+        with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+            product(torch.ones(2, size), torch.ones(2, size))
+    assert product(torch.ones(1, 2), torch.ones(2, 1)) == 2
     with pytest.raises(IndexError):
         primir.torch.compile(torch.nn.Embedding(3, 2))(torch.tensor([-1]))
     with pytest.raises(primir.Error, match="singular"):

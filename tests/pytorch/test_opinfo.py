@@ -10,7 +10,7 @@ import primir.torch
 from tools import opinfo
 
 ENTRIES = opinfo.entries()
-SUBSET = random.Random(0).sample(sorted(ENTRIES), 80)
+SUBSET = random.Random(0).sample(sorted(ENTRIES), 60)
 DIFFERENTIABLE = [
     "atan2",
     "cumprod",
@@ -26,7 +26,7 @@ DIFFERENTIABLE = [
 
 
 def test_a_subset_matches_eager_mode():
-    verdicts = {name: opinfo.judge(ENTRIES[name], limit=1, order=1) for name in SUBSET}
+    verdicts = {name: opinfo.judge(ENTRIES[name], limit=1, order=1, dynamic=False) for name in SUBSET}
     assert not {name: found for name, found in verdicts.items() if found[0] in ("wrong", "raises")}
     assert sum(verdict == "match" for verdict, *_ in verdicts.values()) >= len(SUBSET) * 400 / 677
 

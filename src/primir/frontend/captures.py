@@ -16,7 +16,7 @@ from primir.ir.attrs import exact_key
 
 _MISSING = object()
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic)
-_REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple"})
+REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple"})
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # Their own state is not the user's data. What users hand them is reached through closures and attributes.
 _FRAMEWORKS = frozenset({"primir", "numpy", "optree", "scipy", "ml_dtypes", "torch", "jax", "matplotlib"})
@@ -79,7 +79,7 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (isinstance(a, _SCALARS) and type(a) is type(b) and exact_key(a) == exact_key(b))
 
 
-def _cell_contents(cell: Any) -> Any:
+def cell_contents(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
@@ -117,7 +117,7 @@ class Walk:
                     self.seen[id(thing)] = thing
                     pending.extend(self.children(thing))
             for table, names in self.unread:
-                reflective = type(table) is dict and "__name__" not in table and self.names & _REFLECTION
+                reflective = type(table) is dict and "__name__" not in table and self.names & REFLECTION
                 for name in set(names) if reflective else names & self.names:
                     names.remove(name)
                     pending.append(self.entry(table, name))
@@ -156,11 +156,11 @@ class Walk:
     def function(self, function: FunctionType) -> list[Any]:
         cells, module = function.__closure__ or (), function.__globals__
         if _is_framework(module.get("__name__"), function.__code__.co_filename):
-            return [_cell_contents(cell) for cell in cells]
+            return [cell_contents(cell) for cell in cells]
         names = set(names_in(function.__code__))
         self.names |= names
         return [
-            *(self.captures.watch(functools.partial(_cell_contents, cell)) for cell in cells),
+            *(self.captures.watch(functools.partial(cell_contents, cell)) for cell in cells),
             *(self.entry(module, name) for name in names if name in module),
             function.__defaults__,
             function.__kwdefaults__,

@@ -82,7 +82,7 @@ class Capture:
         enter = self._stack.enter_context
         enter(collector_paused())
         # Without this, PyTorch would fix every size that is 1.
-        enter(shape_config.patch(backed_size_oblivious=True))
+        enter(shape_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
         grad_enabled = torch.is_grad_enabled()
         enter(self.builder)
         # Fake tensors log each error that they raise, and autocast would keep them in its cache.
@@ -107,7 +107,7 @@ class Capture:
 
     def add_input(self, real: torch.Tensor, name: str, dynamic: Collection[int]) -> torch.Tensor:
         """A fake tensor like `real`, whose `dynamic` axes have symbolic sizes."""
-        shape = [
+        shape: list[Any] = [
             self.symbols.new_size(f"{name}_{axis}", size) if axis in dynamic and size else size
             for axis, size in enumerate(real.shape)
         ]

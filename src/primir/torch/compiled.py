@@ -6,7 +6,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -34,6 +34,8 @@ Axes = Callable[[int, torch.Tensor], Collection[int]]
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _BY_VALUE = (type(None), bool, str, torch.dtype, torch.device, torch.memory_format)
 _MAX_CAPTURES = 32
+# A capture that has failed may work once PyTorch has run the function, and has set up a lazy module.
+_MAX_FAILURES = 3
 _BRANCHES = 'Python code needs the value of a tensor; torch.compile(backend="primir") compiles around that'
 _REASONS: dict[type, str] = {
     GuardOnDataDependentSymNode: _BRANCHES,
@@ -44,26 +46,26 @@ _REASONS: dict[type, str] = {
 _MAX_RECENT = 1024
 
 
+class _Failure(str):
+    """Why a capture has just failed."""
+
+
 @dataclass
 class _Entry:
-    """What runs for some calls. Without a trace, PyTorch runs the function itself."""
+    """A trace, and the calls that it serves."""
 
-    trace: Trace | None
+    trace: Trace
     state: State | None
-    leaves: list[Any]
+    others: list[Any]
     """The arguments that are not tensors. They are held so that their `id`s stay theirs."""
     tensors: list[int]
     """Which leaves the trace takes, as tensors."""
     numbers: list[int]
     """The Python numbers among those."""
-    fixed: dict[int, Any] = field(default_factory=dict)
+    fixed: dict[int, Any]
     """The value of each other Python number."""
-    obstacle: str | None = None
-    """Why there is no trace."""
 
     def is_current(self, leaves: Sequence[Any]) -> bool:
-        if self.trace is None:
-            return self.state is None or self.state.unchanged()
         for position, value in self.fixed.items():
             if exact_key(leaves[position]) != value:
                 return False
@@ -77,7 +79,7 @@ class _Entry:
     def serves(self, leaves: Sequence[Any]) -> bool:
         if not self.is_current(leaves) or any(leaves[i] < 1 for i in self.numbers if type(leaves[i]) is int):
             return False
-        return self.trace is None or self.trace.fits(self.arguments(leaves))
+        return self.trace.fits(self.arguments(leaves))
 
 
 class Compiled:
@@ -91,10 +93,11 @@ class Compiled:
         self._families: dict[Hashable, list[_Entry]] = {}
         self._recent: dict[Hashable, _Entry] = {}
         self._warned: set[str] = set()
+        self._failures, self._failure = 0, _Failure()
 
     @property
     def traces(self) -> list[Trace]:
-        return [entry.trace for entries in self._families.values() for entry in entries if entry.trace]
+        return [entry.trace for entries in self._families.values() for entry in entries]
 
     @property
     def compilations(self) -> int:
@@ -108,48 +111,44 @@ class Compiled:
         return self if instance is None else functools.partial(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if active_builder() is not None:
+        if torch.compiler.is_dynamo_compiling() or active_builder() is not None:
             return self.function(*args, **kwargs)
         flat = not kwargs and all([type(x) in _TENSORS for x in args])
         leaves, tree = (args, None) if flat else tree_flatten((args, kwargs))
-        if (reason := _unfit(leaves)) is None:
-            key = _key(leaves, tree, describe)
-            entry = self._recent.get(key)
-            if entry is None or entry.numbers or not entry.is_current(leaves):
-                entry = self._find(leaves, tree, key)
-            reason = entry.obstacle
-            if (trace := entry.trace) is not None:
-                tensors = entry.arguments(leaves) + trace.captured
-                for position in trace.now_require_grad:
-                    tensors[position].requires_grad_()
-                if (reason := trace.obstacle(tensors)) is None:
-                    return trace(tensors)
+        found = _unfit(leaves) or self._entry_for(leaves, tree)
+        if isinstance(found, _Entry):
+            tensors = found.arguments(leaves) + found.trace.captured
+            for position in found.trace.now_require_grad:
+                tensors[position].requires_grad_()
+            if (found := (trace := found.trace).obstacle(tensors)) is None:  # type: ignore[assignment]
+                return trace(tensors)
+        # A fault of the user's stops a capture too. It is raised here, in PyTorch's words.
         results = self.function(*args, **kwargs)
-        self._warn(f"{self.name} runs in PyTorch: {reason}")
+        self._failures += isinstance(found, _Failure)
+        self._warn(f"{self.name} runs in PyTorch: {found}")
         return results
 
-    def _find(self, leaves: Sequence[Any], tree: Any, key: Hashable) -> _Entry:
-        with _capturing:
-            entries = self._families.setdefault(_key(leaves, tree, _kind), [])
-            entry = next((entry for entry in entries if entry.serves(leaves)), None)
-            if entry is None:
-                entry = self._capture(leaves, tree, entries)
-                entries.insert(0, entry)
-                if entry.trace and entry.trace.now_require_grad:
-                    # The same tensors may come again, as the function leaves them.
-                    for position in entry.trace.now_require_grad:
-                        entry.arguments(leaves)[position].requires_grad_()
-                    self._families.setdefault(_key(leaves, tree, _kind), []).append(entry)
-            if len(self._recent) == _MAX_RECENT:
-                self._recent.clear()
-            self._recent[key] = entry
+    def _entry_for(self, leaves: Sequence[Any], tree: Any) -> _Entry | str:
+        """Or else why there is none."""
+        key = _key(leaves, tree, describe)
+        entry = self._recent.get(key)
+        if entry is not None and not entry.numbers and entry.is_current(leaves):
             return entry
+        with _capturing:
+            family = self._families.get(_key(leaves, tree, _kind), [])
+            found = next((e for e in family if e.serves(leaves)), None) or self._capture(leaves, tree, family)
+            if isinstance(found, _Entry):
+                if len(self._recent) == _MAX_RECENT:
+                    self._recent.clear()
+                self._recent[key] = found
+            return found
 
-    def _capture(self, leaves: Sequence[Any], tree: Any, earlier: list[_Entry]) -> _Entry:
-        others = [x for x in leaves if not isinstance(x, torch.Tensor)]
+    def _capture(self, leaves: Sequence[Any], tree: Any, earlier: list[_Entry]) -> _Entry | str:
+        if self._failures >= _MAX_FAILURES:
+            return str(self._failure)
         if self.compilations >= _MAX_CAPTURES:
-            reason = f"it has been captured {_MAX_CAPTURES} times; pass what keeps changing as tensors"
-            return _Entry(None, None, others, [], [], obstacle=reason)
+            return f"it has been captured {_MAX_CAPTURES} times; pass what keeps changing as tensors"
+        others = [x for x in leaves if not isinstance(x, torch.Tensor)]
         numbers = {i: exact_key(x) for i, x in enumerate(leaves) if type(x) in (int, float)}
         changed = [
             i
@@ -160,15 +159,27 @@ class Compiled:
         before = self._state(others)
         for symbolic, axes in _attempts(changed, self.axes):
             try:
-                return self._entry(leaves, tree, others, symbolic, axes, numbers)
-            # Whatever stops a capture, PyTorch can run the function. A fault of the user's shows there.
+                entry = self._entry(leaves, tree, others, symbolic, axes, numbers)
+            # Whatever stops a capture, PyTorch can run the function.
             except Exception as error:
-                failure = error
+                message = str(error).strip().partition("\n")[0]
+                self._failure = _Failure(_REASONS.get(type(error), "{}").format(message))
                 if before:
                     before.restore()
-        reason = str(failure).strip().partition("\n")[0]
-        reason = _REASONS.get(type(failure), "{}").format(reason)
-        return _Entry(None, None, others, [], [], obstacle=reason)
+            else:
+                self._register(entry, leaves, tree)
+                return entry
+        return self._failure
+
+    def _register(self, entry: _Entry, leaves: Sequence[Any], tree: Any) -> None:
+        self._families.setdefault(_key(leaves, tree, _kind), []).insert(0, entry)
+        if entry.trace.now_require_grad:
+            # The same tensors may come again, as the function leaves them.
+            for position in entry.trace.now_require_grad:
+                entry.arguments(leaves)[position].requires_grad_()
+            self._families.setdefault(_key(leaves, tree, _kind), []).append(entry)
+        for message in fallback_messages(entry.trace.function.graph):
+            self._warn(message)
 
     def _entry(
         self,
@@ -201,8 +212,6 @@ class Compiled:
         trace = Trace(on_fakes, arguments, self.backend)
         if (state := self._state(others)) and state.fakes:
             raise UnsupportedError("it stores a tensor that it computes in a module or another object")
-        for message in fallback_messages(trace.function.graph):
-            self._warn(message)
         fixed = {i: value for i, value in numbers.items() if i not in symbolic}
         return _Entry(trace, state, others, positions, symbolic, fixed)
 
@@ -212,7 +221,7 @@ class Compiled:
     def _warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            warnings.warn(message, FallbackWarning, stacklevel=2)
+            warnings.warn(message, FallbackWarning, stacklevel=3)
 
 
 # PyTorch's settings for symbolic sizes are global.

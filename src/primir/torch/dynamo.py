@@ -12,12 +12,11 @@ from primir.torch.graphs import LineInterpreter
 
 def compile_graph(module: GraphModule, backend: str) -> Callable[..., Any]:
     placeholders = module.graph.find_nodes(op="placeholder")
-    examples = [node.meta.get("example_value") for node in placeholders]
+    examples: list[Any] = [node.meta.get("example_value") for node in placeholders]
     axes = {
         size.node.expr: (position, axis)
         for position, x in enumerate(examples)
-        if isinstance(x, torch.Tensor)
-        for axis, size in enumerate(x.shape)
+        for axis, size in enumerate(getattr(x, "shape", ()))
         if _is_symbolic(size)
     }
     # Dynamo passes a size again as an argument, and a float that has changed as a tensor.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from primir.frontend.importing.library import random
 from primir.ir import Attrs, Op, TensorType, current_builder, is_float
 from primir.ops import Tensor, as_tensor
 from primir.ops.operator import declare
+from primir.ops.registry import extended
 from primir.torch.symbols import SYMBOLIC
 from primir.torch.tensors import from_array, tensors_in, to_array
 from primir.transforms.derivative_regions import select, spread
@@ -24,9 +27,14 @@ from primir.transforms.forward import Tangents
 from primir.transforms.reverse import Backward
 
 if TYPE_CHECKING:
-    from primir.torch.tracer import Arguments, Tracer
+    from primir.torch.lowering import Arguments
+    from primir.torch.tracer import Tracer
 
 Function = Callable[[list[torch.Tensor]], list[torch.Tensor]]
+
+_TENSOR, _NUMBER = object(), object()
+# These ops read more than their operands' values: strides, or a workspace that another op has filled.
+_ON_MEMORY = re.compile("as_strided|mkldnn")
 
 pytorch = declare(__file__, "internal").pytorch
 pytorch.shape(lambda operands, *, function, types: list(types))
@@ -36,6 +44,10 @@ pytorch.shape(lambda operands, *, function, types: list(types))
 def _(operands: list[np.ndarray], *, function: Function, types: Any) -> tuple[np.ndarray, ...]:
     with torch.autocast("cpu", enabled=False), torch.inference_mode(False):
         return tuple(map(to_array, function([from_array(np.array(array)) for array in operands])))
+
+
+# Programs without this op need not be keyed on its kernel, and those with it are never cached.
+extended.discard(pytorch.definition)
 
 
 def _emit(function: Function, operands: Sequence[Tensor], types: Sequence[TensorType]) -> list[Tensor]:
@@ -54,7 +66,7 @@ class _AtenCall:
 
     def __call__(self, operands: list[torch.Tensor]) -> list[torch.Tensor]:
         given = iter(operands)
-        leaves = [
+        leaves: list[Any] = [
             next(given) if x is _TENSOR else next(given).item() if x is _NUMBER else x for x in self.leaves
         ]
         for position in self.written:
@@ -67,9 +79,6 @@ class _AtenCall:
 
     def __repr__(self) -> str:
         return str(self.op)
-
-
-_TENSOR, _NUMBER = object(), object()
 
 
 @dataclass(eq=False, repr=False)
@@ -99,10 +108,9 @@ def _pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple[list[
 
     def backward(cotangents: Tangents) -> Tangents:
         given = [ct is not None and is_float(ct.dtype) for ct in cotangents]
+        seeds: Any = compress(cotangents, given)
         types = [x.type for x in select(operands, wanted)]
-        return spread(
-            _emit(_Vjp(function, wanted, given), operands + select(cotangents, given), types), wanted
-        )
+        return spread(_emit(_Vjp(function, wanted, given), [*operands, *seeds], types), wanted)
 
     return _emit(function, operands, op.attrs["types"]), backward
 
@@ -112,7 +120,7 @@ pytorch.definition.attach("pullback", _pullback)
 
 def run_in_pytorch(tracer: Tracer, op: OpOverload, arguments: Arguments, results: Any) -> list[Tensor]:
     sizes = [size for tensor in tensors_in(results) for size in tensor.shape]
-    if isinstance(results, SYMBOLIC) or any(map(tracer.symbols.is_new, sizes)) or "as_strided" in str(op):
+    if isinstance(results, SYMBOLIC) or any(map(tracer.symbols.is_new, sizes)) or _ON_MEMORY.search(str(op)):
         raise UnsupportedError(f"{op} is not supported")
     args, kwargs = arguments
     given = dict(zip((argument.name for argument in op._schema.arguments), args)) | kwargs

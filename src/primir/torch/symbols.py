@@ -92,7 +92,7 @@ class Symbols:
         self._known: dict[sympy.Basic, Any] = {}
         self._sizes: dict[str, sympy.Symbol] = {}
 
-    def new_size(self, name: str, hint: int) -> torch.SymInt:
+    def new_size(self, name: str, hint: int) -> Any:
         source = ConstantSource(name)
         variable = self.environment.create_symbol(
             hint, source, DimDynamic.DYNAMIC, do_not_specialize_zero_one=True

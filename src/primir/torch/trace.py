@@ -189,11 +189,13 @@ def _depend_on(tensors: list[torch.Tensor], variables: list[int]) -> bool:
     identities = list(map(id, tensors))
     if any(identities.count(identities[position]) > 1 for position in variables):
         return True
-    pending = [node for tensor in tensors if tensor.grad_fn for node, _ in tensor.grad_fn.next_functions]
+    pending: list[Any] = [
+        node for tensor in tensors if tensor.grad_fn for node, _ in tensor.grad_fn.next_functions
+    ]
     if not pending:
         return False
     targets = {torch.autograd.graph.get_gradient_edge(tensors[position]).node for position in variables}
-    seen = {None}
+    seen: set[Any] = {None}
     while pending:
         if (node := pending.pop()) in targets:
             return True

@@ -1,16 +1,11 @@
-"""Turns the ATen ops that a function runs on fake tensors into primir's ops.
-
-Each op goes the first of these ways that works: our converter, a decomposition into other ATen ops, or a
-call back into PyTorch.
-"""
+"""Follows the ATen ops that a function runs on fake tensors, below autograd, and emits primir's for them."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -20,31 +15,32 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import primir
-from primir.errors import Error, UnsupportedError
+from primir.errors import UnsupportedError
 from primir.frontend.importing.library import literal_or_weight, pr, random
 from primir.frontend.tracing import frozen_copy
 from primir.ir import Origin, current_tags, tagged
 from primir.ops import Tensor, as_tensor
 from primir.ops.core.control import checked_as
 from primir.ops.core.elementwise import stop_gradient
-from primir.ops.dim import Dim, to_dim
+from primir.ops.dim import to_dim
 from primir.ops.promotion import cast
-from primir.shape import evaluate
-from primir.torch.converters import Call, converter_for, decomposition_for, inverses, name_of, pure_form
-from primir.torch.converters.views import replaced_by_position, strided_view
+from primir.torch.converters import converter_for, name_of, pure_form
 from primir.torch.custom_functions import CustomFunctions
-from primir.torch.memory import Memory, Slot, Storage, View
-from primir.torch.symbols import SYMBOLIC, Symbols
+from primir.torch.lowering import lower, traced_in
+from primir.torch.memory import Memory, Slot, Storage
+from primir.torch.symbols import Symbols
 from primir.torch.tensors import is_plain, is_real, numpy_dtype, tensors_in, to_array
+from primir.torch.viewing import resize, view
 
 aten = torch.ops.aten
-Arguments = tuple[Sequence[Any], dict[str, Any]]
 
 LIBRARY_FOLDERS = tuple(os.path.dirname(str(module.__file__)) + os.sep for module in (torch, primir))
-
-
-class _Lacking(Exception):
-    """A decomposition has come to an op that primir lacks."""
+# These arguments have no `grad_fn`, since the op's own derivative knows that they depend on its input.
+_SAVED_STATISTICS = {
+    aten.native_layer_norm_backward.default: (3, 4),
+    aten.native_batch_norm_backward.default: (5, 6),
+    aten.batch_norm_backward.default: (5, 6),
+}
 
 
 class Tracer(TorchDispatchMode):
@@ -87,7 +83,8 @@ class Tracer(TorchDispatchMode):
         with self.with_autograd(), torch.enable_grad():
             if tensor.grad_fn is not None or tensor._base is not None:
                 return tensor.grad_fn is not None
-            return id(torch.autograd.graph.get_gradient_edge(tensor).node.variable) in self.inputs
+            accumulator: Any = torch.autograd.graph.get_gradient_edge(tensor).node
+            return id(accumulator.variable) in self.inputs
 
     def slot(self, tensor: torch.Tensor, is_read: bool = True) -> Slot:
         if id(tensor) not in self.memory.slots:
@@ -135,13 +132,17 @@ class Tracer(TorchDispatchMode):
     def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if op is aten.lift_fresh.default and is_real(args[0]):
             return self._constant(args[0])
+        if "c10d" in op.namespace:
+            raise UnsupportedError(f"{op} talks to other processes")
         if kwargs.get("generator") is not None:
             raise UnsupportedError(f"{op} draws from a generator of its own")
         if (self.depth or op.is_view) and op._can_decompose() and not converter_for(op):
             with self:
                 return op.decompose(*args, **kwargs)
-        if op.is_view or torch.Tag.inplace_view in op.tags or op in _CHANGE_LAYOUT:
-            return self._view(op, args, kwargs)
+        if op is aten.resize_.default:
+            return resize(self, *args)
+        if op.is_view or torch.Tag.inplace_view in op.tags:
+            return view(self, op, args, kwargs)
         if outs := [argument.name for argument in op._schema.arguments if argument.is_out]:
             return self._into(op, args, kwargs, outs)
         grad_enabled = bool(self.depth) or torch.is_grad_enabled()
@@ -150,15 +151,15 @@ class Tracer(TorchDispatchMode):
             self.operand(tensor, grad_enabled, id(tensor) in statistics)
             for tensor in tensors_in([args, [*kwargs.values()]])
         ]
-        results = self._on_fakes(op, args, kwargs)
+        results = self.on_fakes(op, args, kwargs)
         if op._schema.returns and op._schema.returns[0].alias_info:
             results = args[0]
         with self.memory.isolated(operands, grad_enabled), self.nested():
             live = any(slot.storage.live for slot in operands)
-            self._store(results, self._lower(op, (args, kwargs), results), live, op._schema.is_mutable)
+            self._store(results, lower(self, op, (args, kwargs), results), live, op._schema.is_mutable)
         return results
 
-    def _on_fakes(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def on_fakes(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Given real tensors and numbers alone, the fake mode would really compute, and really write."""
 
         def fake(x: Any) -> Any:
@@ -200,64 +201,8 @@ class Tracer(TorchDispatchMode):
             return list(map(self.convert, argument))
         return self.symbols.number(argument)
 
-    def _lower(self, op: OpOverload, arguments: Arguments, results: Any) -> list[Any]:
-        """A value for each tensor or symbolic number in `results`."""
-        values = self._by_converter(op, arguments, results)
-        if not _traced_in(results) and not op._schema.is_mutable:
-            return []
-        if values is NotImplemented:
-            values = self._by_decomposition(op, arguments, results)
-        if values is NotImplemented and self.depth > 1:
-            raise _Lacking
-        if values is not NotImplemented and not any(value is None for value in values):
-            return values
-        from primir.torch.fallback import run_in_pytorch
-
-        theirs = run_in_pytorch(self, op, arguments, results)
-        return theirs if values is NotImplemented else [b if a is None else a for a, b in zip(values, theirs)]
-
-    def _by_converter(self, op: OpOverload, arguments: Arguments, results: Any) -> Any:
-        if (converter := converter_for(op)) is None:
-            return NotImplemented
-        args, kwargs = arguments
-        call = Call(args, results, self.symbols, self.new_key)
-        try:
-            values = converter(call, op, self.convert(args), {k: self.convert(v) for k, v in kwargs.items()})
-            if values is NotImplemented:
-                return values
-            pairs = (
-                zip(results, values, strict=True)
-                if isinstance(results, list | tuple)
-                else [(results, values)]
-            )
-            return [
-                self.fitted(value, result)
-                if isinstance(result, torch.Tensor) and value is not None
-                else value
-                for result, value in pairs
-                if result is not None
-            ]
-        except Error:
-            return NotImplemented
-
-    def _by_decomposition(self, op: OpOverload, arguments: Arguments, results: Any) -> Any:
-        args, kwargs = arguments
-        in_place = op._schema.is_mutable and name_of(op).endswith("_") and results is not None
-        function = (in_place and pure_form(op)) or decomposition_for(op)
-        if function is None or self.depth > _MAX_DEPTH:
-            return NotImplemented
-        try:
-            with self:
-                given = function(*args, **kwargs)
-        except (_Lacking, NotImplementedError):
-            return NotImplemented
-        if given is NotImplemented:
-            return given
-        pairs = zip(results, given) if isinstance(results, list | tuple) else [(results, given)]
-        return [self.convert(value) for result, value in pairs if _traced_in(result)]
-
     def _store(self, results: Any, values: list[Any], live: bool, may_write: bool) -> None:
-        for result, value in zip(_traced_in(results), values, strict=True):
+        for result, value in zip(traced_in(results), values, strict=True):
             if not isinstance(result, torch.Tensor):
                 if self.symbols.is_new(result):
                     self.symbols.define(result, Tensor(as_tensor(value).value, weak=True))
@@ -277,119 +222,9 @@ class Tracer(TorchDispatchMode):
                 out.resize_(result.shape).copy_(result)
         return outs[0] if len(outs) == 1 else tuple(outs)
 
-    def _view(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        source, in_place = args[0], op._schema.is_mutable
-        parent = self.slot(source, is_read=op is not aten.detach.default)
-        if op is aten.resize_.default:
-            return self._resize(source, args[1])
-        if in_place and id(source) in self.inputs:
-            raise UnsupportedError(f"{op} changes the shape of an input")
-        pure = pure_form(op) if in_place else op
-        if pure is None or not (converter := converter_for(pure)):
-            raise UnsupportedError(f"the view {op} is not supported")
-        if name_of(pure) == "squeeze":
-            _decide_squeezed(source, *args[1:])
-        type, rest = self.symbols.type(source), self.convert(args[1:])
-        named = {name: self.convert(value) for name, value in kwargs.items()}
-        results = self._on_fakes(op, args, kwargs)
-        tensors, replay = tensors_in(results), partial(_replay, pure, rest, named)
-
-        def select_all(x: Tensor) -> Any:
-            call = Call(args, results, self.symbols, self.new_key)
-            return converter(call, pure, [checked_as(x, type.with_dtype(x.dtype), "a view"), *rest], named)
-
-        if pure is aten.as_strided.default:
-            parent, self.reads_storage = parent.lineage()[0], True
-            select_all = strided_view(self.symbols, parent.layout, results)  # type: ignore[assignment]
-        many, values = isinstance(results, list | tuple), None
-        for position, tensor in enumerate(tensors):
-            index = position if many else None
-            select = partial(_select, select_all, index)
-            undo = inverses.get(name_of(pure))
-            view = View(
-                select,
-                partial(_undo, undo, type, rest) if undo else partial(replaced_by_position, select),
-                None if _depends_on_data(rest) or pure is aten.as_strided.default else partial(replay, index),
-                detaches=pure is aten.detach.default,
-                seen_by_autograd=not self.depth,
-            )
-            values = select_all(self.memory.read_for(view, parent)) if values is None else values
-            self.memory.add_view(
-                tensor, parent, view, self.fitted(values[position] if many else values, tensor)
-            )
-        return results
-
-    def _resize(self, tensor: torch.Tensor, shape: Sequence[Any]) -> torch.Tensor:
-        if tensor.shape == tuple(shape):
-            return tensor
-        if tensor.numel() or id(tensor) in self.inputs:
-            raise UnsupportedError("resize_ is supported only on an empty tensor that the function has made")
-        type = self.symbols.type(tensor.resize_(shape))
-        self.memory.allocate(tensor, pr.zeros(type.shape, type.dtype), live=False)
-        return tensor
-
     def new_key(self) -> Tensor:
         self._keys += 1
         return random.fold_in(random.key(self.seed()), self._keys)
-
-
-# Decompositions may lead in a circle.
-_MAX_DEPTH = 12
-# These arguments have no `grad_fn`, since the op's own derivative knows that they depend on its input.
-_SAVED_STATISTICS = {
-    aten.native_layer_norm_backward.default: (3, 4),
-    aten.native_batch_norm_backward.default: (5, 6),
-    aten.batch_norm_backward.default: (5, 6),
-}
-_CHANGE_LAYOUT = (aten.resize_.default, aten.resize_as_.default, aten.set_.source_Tensor, aten.set_.default)
-
-
-def _traced_in(results: Any) -> list[Any]:
-    return [results] if isinstance(results, SYMBOLIC) else tensors_in(results)
-
-
-def _decide_squeezed(tensor: torch.Tensor, axes: Any = None) -> None:
-    """Left alone, PyTorch would take a symbolic size not to be 1, and check nothing."""
-    for axis in (
-        range(tensor.ndim) if axes is None or not tensor.ndim else [axes] if type(axes) is int else axes
-    ):
-        if isinstance(size := tensor.shape[axis], torch.SymInt) and size.node.has_hint():
-            bool(size == 1)
-
-
-def _select(select_all: Callable[[Tensor], Any], index: int | None, x: Tensor) -> Tensor:
-    return select_all(x) if index is None else select_all(x)[index]
-
-
-def _undo(
-    undo: Callable[..., Tensor], type: Any, arguments: list[Any], parent: Tensor, view: Tensor
-) -> Tensor:
-    return undo(checked_as(parent, type, "a view"), view, *arguments)
-
-
-def _depends_on_data(argument: Any) -> bool:
-    if isinstance(argument, list):
-        return any(map(_depends_on_data, argument))
-    return isinstance(argument, Tensor) or (isinstance(argument, Dim) and "_d" in str(argument))
-
-
-def _replay(
-    op: OpOverload,
-    args: list[Any],
-    kwargs: dict[str, Any],
-    index: int | None,
-    parent: torch.Tensor,
-    sizes: Mapping[str, int],
-) -> torch.Tensor:
-    def concrete(argument: Any) -> Any:
-        if isinstance(argument, list):
-            return list(map(concrete, argument))
-        return evaluate(argument.size, sizes) if isinstance(argument, Dim) else argument
-
-    # The parent's strides may differ from those that the capture saw.
-    op = aten.reshape.default if op is aten.view.default else op
-    results = op(parent, *concrete(args), **kwargs)
-    return results if index is None else results[index]
 
 
 def _user_line() -> str:

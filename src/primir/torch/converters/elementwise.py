@@ -61,6 +61,7 @@ _RENAMED = {
     "_prelu_kernel": lambda x, slope: pr.where(x > 0, x, slope * x),
     "tanh_backward": lambda ct, y: ct * (1 - y * y),
     "sigmoid_backward": lambda ct, y: ct * (y * (1 - y)),
+    "log_sigmoid_backward": lambda ct, x, buffer: ct * nn.sigmoid(-x),
     "threshold_backward": lambda ct, x, threshold: pr.where(x <= threshold, 0, ct),
 }
 for _name, _function in ({name: getattr(pr, name) for name in _SAME_NAME.split()} | _RENAMED).items():
@@ -112,8 +113,8 @@ def _(x: Tensor, alpha: float, scale: float, input_scale: float) -> Any:
 
 
 @converts("log_sigmoid_forward")
-def _(call: Call, x: Tensor) -> tuple[Tensor, Tensor]:
-    return nn.logsigmoid(x), pr.zeros(call.symbols.shape(call.results[1].shape))
+def _(x: Tensor) -> tuple[Tensor, Tensor]:
+    return nn.logsigmoid(x), pr.exp(-abs(x))
 
 
 def _comparison(compare: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:

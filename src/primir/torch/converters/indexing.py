@@ -1,5 +1,6 @@
 """Reading and writing at indices that are tensors."""
 
+from functools import partial
 from typing import Any
 
 from primir.frontend.importing.indexing import scatter, with_own_places
@@ -88,7 +89,7 @@ def _combined(
 
 
 converts("scatter")(_scatter)
-converts("scatter_add")(lambda *arguments: _scatter(*arguments, reduce="sum"))
+converts("scatter_add")(partial(_scatter, reduce="sum"))
 converts("scatter_reduce")(_scatter)
 
 

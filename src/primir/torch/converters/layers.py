@@ -137,7 +137,6 @@ def _(
 
 @converts("_scaled_dot_product_flash_attention_for_cpu")
 def _(
-    call: Call,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -145,10 +144,9 @@ def _(
     is_causal: bool,
     attn_mask: Any,
     scale: Any,
-) -> list[Tensor]:
-    # The logarithms of the sums serve only PyTorch's backward pass, which is converted without them.
-    unused = pr.zeros(call.symbols.shape(call.results[1].shape))
-    return [_attention(query, key, value, is_causal, attn_mask, scale), unused]
+) -> list[Any]:
+    # The logarithms of the sums serve PyTorch's backward pass, which is converted without them.
+    return [_attention(query, key, value, is_causal, attn_mask, scale), None]
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, mask: Any, scale: Any) -> Tensor:
@@ -159,20 +157,32 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, mask:
 @converts("_scaled_dot_product_flash_attention_for_cpu_backward")
 def _(ct: Tensor, *arguments: Any, attn_mask: Any, scale: Any) -> tuple[Tensor, ...]:
     query, key, value, *_, is_causal = arguments
-    return vjp(lambda *qkv: _attention(*qkv, is_causal, attn_mask, scale), query, key, value)[1](ct)
+    return vjp(lambda q, k, v: _attention(q, k, v, is_causal, attn_mask, scale), query, key, value)[1](ct)
+
+
+@converts("mkldnn_rnn_layer")
+def _(call: Call, x: Tensor, *arguments: Any) -> list[Tensor]:
+    """One direction of one layer of `torch.nn.LSTM`."""
+    *parameters, hidden, cell, reverse, _, _, width, _, has_biases, _, _, _ = arguments
+
+    def reordered(gates: Tensor) -> Tensor:
+        admit, forget, candidate, emit = pr.split(gates, 4)
+        return pr.concat([admit, emit, forget, candidate])
+
+    weight, recurrence = map(reordered, parameters[:2])
+    bias = pr.concat(list(map(reordered, parameters[2:]))) if has_biases else pr.zeros(8 * width, x.dtype)
+    state = (pr.reshape(part, (x.sizes[1], width)) for part in (hidden, cell))
+    results = [*internal.lstm(x, weight, recurrence, bias, *state, reverse=reverse), pr.zeros(0)]
+    return [pr.reshape(y, call.symbols.shape(like.shape)) for y, like in zip(results, call.results)]
 
 
 @converts("nll_loss_forward", "nll_loss2d_forward")
-def _(x: Tensor, target: Tensor, weight: Any, reduction: int, ignore_index: int) -> tuple[Tensor, Tensor]:
+def _(x: Tensor, target: Tensor, weight: Any, reduction: int, ignore_index: int) -> tuple[Tensor, Any]:
     target = pr.reshape(target, ()) if x.ndim == 1 else target
-    # `cross_entropy` reaches ATen as these two ops.
-    softmax = x.value.made_by("log_softmax")
-    fused = softmax and softmax.attrs["axis"] == min(x.ndim - 1, 1)
-    loss, x = (nn.cross_entropy, Tensor(softmax.operands[0])) if softmax and fused else (nn.nll_loss, x)
     counted = target != ignore_index
     shares = counted if weight is None else pr.where(counted, weight[pr.where(counted, target, 0)], 0)
     total = pr.sum(shares) if reduction or x.ndim == 1 else 0
-    return loss(x, target, weight, ignore_index, _REDUCTIONS[reduction]), total
+    return nn.nll_loss(x, target, weight, ignore_index, _REDUCTIONS[reduction]), total
 
 
 converts("mse_loss")(lambda x, target, reduction: nn.mse_loss(x, target, _REDUCTIONS[reduction]))

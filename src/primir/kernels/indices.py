@@ -59,10 +59,8 @@ class Strided(NamedTuple):
         """None where strides cannot express it."""
         runs, strides = self.runs(), []
         if self.is_dense or 0 in shape or (len(runs) == 1 and runs[0][1] == 0):
-            dense = Strided.dense(shape).strides
-            return Strided(
-                shape, tuple(stride * (runs[0][1] if runs else 1) for stride in dense), self.offset
-            )
+            dense, step = Strided.dense(shape).strides, runs[0][1] if runs else 1
+            return Strided(shape, tuple(stride * step for stride in dense), self.offset)
         left: Size = 1
         stride: Size = 1
         for size in reversed(shape):
@@ -124,9 +122,8 @@ def _slice(x: Strided, shape: Shape, *, axis: int, start: Size, step: int, **att
 
 def _windows(x: Strided, shape: Shape, *, axis: int, step: int, dilation: int, **attrs: Any) -> Strided:
     stride = x.strides[axis]
-    return Strided(
-        shape, (*x.strides[:axis], stride * step, stride * dilation, *x.strides[axis + 1 :]), x.offset
-    )
+    strides = (*x.strides[:axis], stride * step, stride * dilation, *x.strides[axis + 1 :])
+    return Strided(shape, strides, x.offset)
 
 
 # Each takes the operand's layout, the result's shape, and the op's other attributes.
@@ -173,10 +170,8 @@ class View(NamedTuple):
         if len(outer) > 1 or outer[0].offset != 0 or len(axes) < len(outer[0].shape):
             return None
         *leading, rows, columns = axes
-        shape, strides = (
-            sum((axis.shape for axis in leading), ()),
-            sum((axis.strides for axis in leading), ()),
-        )
+        shape = tuple(size for axis in leading for size in axis.shape)
+        strides = tuple(stride for axis in leading for stride in axis.strides)
         return Matrix(Strided(shape, strides, inner.offset), rows, columns)
 
     def address(self, flat: Size, layout: Strided | None = None) -> Size:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import groupby
 
 from primir.ir import Graph, Op, Value, is_float, tagged
-from primir.ir.types import FLOAT32, HALF_DTYPES
+from primir.ir.types import FLOAT32, FLOAT64, HALF_DTYPES
 from primir.ops.core.elementwise import fma, where
 from primir.ops.core.matmul import matmul
 from primir.ops.core.reduction import sum
@@ -33,29 +32,17 @@ _rules.pattern("stop_gradient(x)")(lambda x: x)
 
 @_rules.pattern("(c := matmul(a, b))")
 def _(c: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
-    depth, shared = a.sizes[-1], b.value.made_by("broadcast_to")
+    depth = a.sizes[-1]
     if a.dtype in HALF_DTYPES:
         return cast(matmul(cast(a, FLOAT32), cast(b, FLOAT32)), a.dtype)
-    if (
-        b.ndim > 2
-        and shared
-        and shared.operands[0].shape[-2:] == b.sizes[-2:]
-        and _is_one_matrix(shared.operands[0])
-    ):
-        return matmul(a, reshape(Tensor(shared.operands[0]), b.sizes[-2:]))
+    if shared := _repeated_matrix(b.value):
+        return matmul(a, reshape(Tensor(shared), b.sizes[-2:]))
     if depth == 0:
         return filled(c.type, 0)
     if isinstance(depth, int) and depth <= _MAX_UNROLLED_DEPTH:
-        terms = [(slice_axis(a, -1, k, 1, 1), slice_axis(b, -2, k, 1, 1)) for k in range(depth)]
-        add_product = fma if is_float(a.dtype) else lambda x, y, total: x * y + total
-        return reduce(
-            lambda total, term: add_product(term[0], term[1], total), terms[1:], terms[0][0] * terms[0][1]
-        )
-    if (
-        b.sizes[-1] == 1
-        and (turn := a.value.made_by("permute_dims"))
-        and turn.attrs["axes"][-1] != a.ndim - 1
-    ):
+        return _unrolled_product(a, b, depth)
+    turn = a.value.made_by("permute_dims")
+    if b.sizes[-1] == 1 and turn and turn.attrs["axes"][-1] != a.ndim - 1:
         # As in a last layer's weight gradient. The sum then runs over the leading axis, which a tile can cut.
         return reshape(sum(a.mT * b, -2, a.dtype, keepdims=True), c.sizes)
     if b.sizes[-1] == 1:
@@ -63,6 +50,23 @@ def _(c: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     if not is_float(a.dtype):
         return sum(expand_dims(a, -1) * expand_dims(b, -3), -2, a.dtype)
     return None
+
+
+def _repeated_matrix(stack: Value) -> Value | None:
+    """The one matrix of which a stack is a broadcast."""
+    if stack.type.ndim <= 2 or not (broadcast := stack.made_by("broadcast_to")):
+        return None
+    (source,) = broadcast.operands
+    is_one_matrix = all(size == 1 for size in source.shape[:-2])
+    return source if is_one_matrix and source.shape[-2:] == stack.shape[-2:] else None
+
+
+def _unrolled_product(a: Tensor, b: Tensor, depth: int) -> Tensor:
+    (column, row), *rest = [(slice_axis(a, -1, k, 1, 1), slice_axis(b, -2, k, 1, 1)) for k in range(depth)]
+    total = column * row
+    for column, row in rest:
+        total = fma(column, row, total) if is_float(a.dtype) else column * row + total
+    return total
 
 
 @_rules.pattern("permute_dims(x, axes=axes)")
@@ -76,9 +80,9 @@ def _is_derived_product(value: Value, depth: int) -> bool:
     op = value.op
     if not (op and op.tags.derived and depth):
         return False
-    return op.name == "matmul" or (
-        op.name == "add" and all(_is_derived_product(v, depth - 1) for v in op.operands)
-    )
+    if op.name == "add":
+        return all(_is_derived_product(term, depth - 1) for term in op.operands)
+    return op.name == "matmul"
 
 
 def _transposed(value: Value) -> Tensor:
@@ -86,10 +90,6 @@ def _transposed(value: Value) -> Tensor:
     a, b = value.op.operands
     with tagged(value.op.tags):
         return Tensor(b).mT @ Tensor(a).mT if value.op.name == "matmul" else _transposed(a) + _transposed(b)
-
-
-def _is_one_matrix(value: Value) -> bool:
-    return all(size == 1 for size in value.shape[:-2])
 
 
 @_rules.pattern(*(f"(y := {name}(x, axis=axis))" for name in ("sum", "prod", "max", "min")))
@@ -115,9 +115,8 @@ def _widened_scatter(op: Op) -> Tensor | None:
     x, updates, *indices = map(Tensor, op.operands)
     if x.dtype not in HALF_DTYPES or op.attrs["mode"] != "add":
         return None
-    return cast(
-        operators["scatter"].bind(cast(x, FLOAT32), cast(updates, FLOAT32), *indices, **op.attrs), x.dtype
-    )
+    wide = operators["scatter"].bind(cast(x, FLOAT32), cast(updates, FLOAT32), *indices, **op.attrs)
+    return cast(wide, x.dtype)
 
 
 def _selected_concat(op: Op) -> Tensor | None:
@@ -142,11 +141,10 @@ def _spelt_out_constant(op: Op) -> Tensor | None:
     values, type = op.attrs["values"], op.result.type
     if len(values) < 2 or not any(isinstance(value, Expr) for value in values):
         return None
-    position = iota(len(values))
-    choices = ((position == i, scalar(value, type.dtype)) for i, value in enumerate(values))
-    return reshape(
-        reduce(lambda rest, choice: where(*choice, rest), choices, scalar(0, type.dtype)), type.shape
-    )
+    position, result = iota(len(values)), scalar(0, type.dtype)
+    for i, value in enumerate(values):
+        result = where(position == i, scalar(value, type.dtype), result)
+    return reshape(result, type.shape)
 
 
 _SPECIAL = {"scatter": _widened_scatter, "concat": _selected_concat, "constant": _spelt_out_constant}
@@ -187,12 +185,7 @@ class Contract(Rebuild):
         return super().__call__(graph)
 
     def visit(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if (
-            op.tags.derived
-            and op.has("contracts")
-            and op.result.dtype.kind == "f"
-            and op.result.dtype.itemsize > 2
-        ):
+        if op.tags.derived and op.has("contracts") and op.result.dtype in (FLOAT32, FLOAT64):
             for position in (1, 0):
                 product = operands[position].made_by("multiply")
                 if product and product.tags.derived and op.operands[position] in self.lone:

@@ -147,9 +147,8 @@ class Reg:
         index = self.function.coerce(index, I64)
         if index.constant == 0:
             return self
-        return self.function.pure(
-            "offset", POINTER.vector(index.type.lanes), self, index, detail=element.scalar
-        )
+        type = POINTER.vector(index.type.lanes)
+        return self.function.pure("offset", type, self, index, detail=element.scalar)
 
     def load(self, type: Type = I64, mask: Reg | None = None, fixed: bool = False) -> Reg:
         """Masked-off lanes read as 0. `fixed` memory does not change while the function runs."""
@@ -302,10 +301,8 @@ class Function:
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Reg]:
         """`for index in range(start, stop, step)`, for a positive step."""
         start, stop, step = self.unify(start, stop, step)
-        if (
-            None not in (start.constant, stop.constant, step.constant)
-            and 0 < stop.constant - start.constant <= step.constant
-        ):
+        is_known = None not in (start.constant, stop.constant, step.constant)
+        if is_known and 0 < stop.constant - start.constant <= step.constant:
             yield start
             return
         counter = self.cell(start)

@@ -36,10 +36,8 @@ def loop_kernel(spec: KernelSpec) -> list[Stage]:
     indices = [row if value.type.numel == fold.rows else element for value in graph.outputs]
     nodes = body.build(list(zip(graph.outputs, indices)))
     outputs = map(spec.output, range(len(nodes)))
-    stores = [
-        Store(Place(b, layout.address(i)), node) for (b, layout), i, node in zip(outputs, indices, nodes)
-    ]
-    return [_emit(Nest(spec, body, stores, [outer, after], [inner]))]
+    places = [Place(buffer, layout.address(index)) for (buffer, layout), index in zip(outputs, indices)]
+    return [_emit(Nest(spec, body, list(map(Store, places, nodes)), [outer, after], [inner]))]
 
 
 def _fold_in(graph: Graph) -> Fold | None:
@@ -54,10 +52,8 @@ def _copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]])
     index = counter("e", max((value.type.numel for value, _, _ in outputs), key=lambda n: n != 1))
     body = Body(spec.body, spec.layouts, Domain(index))
     nodes = body.build([(value, index) for value, _, _ in outputs])
-    stores = [
-        Store(Place(buffer, layout.address(index)), node) for (_, buffer, layout), node in zip(outputs, nodes)
-    ]
-    return _emit(Nest(spec, body, stores, [index], []))
+    places = [Place(buffer, layout.address(index)) for _, buffer, layout in outputs]
+    return _emit(Nest(spec, body, list(map(Store, places, nodes)), [index], []))
 
 
 def concat_kernel(spec: KernelSpec) -> list[Stage]:

@@ -15,7 +15,7 @@ from primir.kernels.narrowing import extracted
 from primir.kernels.target import Target
 from primir.ops.tensor import Tensor
 from primir.rewrite import Rebuild
-from primir.shape import Size
+from primir.shape import Size, symbols_in
 
 # Ops that the driver carries out itself. It hands them whole, dense buffers.
 _DRIVER_OPS = frozenset({"weight", "constant", "require", "bind_size", "cond", "while_loop", "scan", "tile"})
@@ -32,9 +32,8 @@ class _Layouts(dict[Value, Strided]):
             return Strided.dense(value.shape)
         axis = value.shape.index(self.units)
         order = [*range(axis), *range(axis + 1, value.type.ndim), axis]
-        return Strided(
-            value.shape, Strided.dense(value.type.with_size(axis, self.capacity).shape, order).strides
-        )
+        full = value.type.with_size(axis, self.capacity).shape
+        return Strided(value.shape, Strided.dense(full, order).strides)
 
 
 def lower(graph: Graph, target: Target) -> Graph:
@@ -159,9 +158,10 @@ class _Outline:
                     self._keep(group.ops[0])
                 else:
                     self._kernel(group)
-            return builder.finish(
-                [self.values[value] for value in self.graph.outputs], self.graph.output_names
-            )
+            return builder.finish(self._lowered(self.graph.outputs), self.graph.output_names)
+
+    def _lowered(self, values: Sequence[Value]) -> list[Value]:
+        return [self.values[value] for value in values]
 
     def _tile(self, op: Op) -> None:
         (body,), count = op.regions, len(op.operands)
@@ -170,32 +170,24 @@ class _Outline:
         inputs = [Strided(value.shape, steps) for value, steps in zip(body.inputs[:count], strides)]
         cut = body.outputs[: len(body.outputs) - len(totals)]
         outputs = [Strided(value.shape, steps) for value, steps in zip(cut, strides[count:])]
-        constant = [
-            i for i, value in enumerate(op.operands) if value in self.weights and not op.attrs["cuts"][i]
-        ]
+        whole = (i for i in range(count) if not op.attrs["cuts"][i])
+        constant = [i for i in whole if op.operands[i] in self.weights]
         scratch = _Layouts(op.attrs["binds"], op.attrs["step"]) if op.attrs["transposed"] else _Layouts()
         body = _lower(body, self.target, inputs + totals, outputs + totals, constant, scratch)
-        operands, attrs = (
-            [self.values[value] for value in op.operands],
-            op.attrs.updated(strides=tuple(strides)),
-        )
+        attrs = op.attrs.updated(strides=tuple(strides))
         with tagged(op.tags):
-            self.values.update(
-                zip(op.results, current_builder().emit(op.definition, operands, attrs, (body,)))
-            )
+            results = current_builder().emit(op.definition, self._lowered(op.operands), attrs, (body,))
+        self.values.update(zip(op.results, results))
 
     def _keep(self, op: Op) -> None:
         builder = current_builder()
         with tagged(op.tags):
             if op.name == "weight":
-                results: Sequence[Value] = [
-                    builder.weight(self.graph.weights[op.attrs["name"]], op.attrs["name"])
-                ]
+                name = op.attrs["name"]
+                results: Sequence[Value] = [builder.weight(self.graph.weights[name], name)]
             else:
                 regions = tuple(lower(region, self.target) for region in op.regions)
-                results = builder.emit(
-                    op.definition, [self.values[v] for v in op.operands], op.attrs, regions
-                )
+                results = builder.emit(op.definition, self._lowered(op.operands), op.attrs, regions)
         self.values.update(zip(op.results, results))
 
     def _kernel(self, group: Group) -> None:
@@ -206,20 +198,16 @@ class _Outline:
         outputs = list(anchor.results) if host else outputs
         body = extracted(inputs, members, outputs)
         packed = self._packed_width(anchor, members, outputs) if group.kind == "matmul" else 0
-        layout = "packed" if packed else "strided"
+        backend, layout = "reference" if host else "cpu", "packed" if packed else "strided"
         attrs = Attrs(
             op_name=anchor.name if host or group.kind != "loop" else anchor.comp_op_name or anchor.name,
             kernel_name="host" if host else group.kind,
-            kernel_key=dialect.KernelKey(
-                "reference" if host else "cpu", layout, anchor.results[0].dtype.name
-            ),
+            kernel_key=dialect.KernelKey(backend, layout, anchor.results[0].dtype.name),
             strides=tuple(self.layouts[value].strides for value in inputs + outputs),
             packed=packed,
         )
         with tagged(anchor.tags):
-            results = current_builder().emit(
-                dialect.kernel.definition, [self.values[v] for v in inputs], attrs, (body,)
-            )
+            results = current_builder().emit(dialect.kernel.definition, self._lowered(inputs), attrs, (body,))
         self.values.update(zip(outputs, results))
 
     def _members(self, group: Group) -> tuple[list[Op], list[Value]]:
@@ -237,17 +225,12 @@ class _Outline:
 
     def _packed_width(self, matmul: Op, members: list[Op], outputs: list[Value]) -> int:
         view = view_of(matmul.operands[1])
-        readers = sum(
-            view_of(value).source is view.source
-            for op in members
-            if not op.has("view")
-            for value in op.operands
-        )
+        operands = (value for op in members if not op.has("view") for value in op.operands)
+        readers = sum(view_of(value).source is view.source for value in operands)
+        if view.source not in self.weights or readers > 1 or view.repeats:
+            return 0
         layout = view.strided()
-        static = layout is not None and all(
-            isinstance(n, int) for n in (*layout.shape, *layout.strides, layout.offset)
-        )
-        if view.source not in self.weights or readers > 1 or view.repeats or not static:
+        if layout is None or symbols_in((*layout.shape, *layout.strides, layout.offset)):
             return 0
         if not self.layouts[outputs[0]].is_dense and self.layouts[outputs[0]].strides[-1] != 1:
             return 0
@@ -260,6 +243,8 @@ def _anchor(group: Group) -> Op:
     if group.kind != "loop":
         return next(op for op in group.ops if op.name == group.kind)
     names = Counter(op.comp_op_name for op in group.ops if op.comp_op_name)
-    return max(
-        group.ops, key=lambda op: (names[op.comp_op_name or ""], op.has("reduction"), op.name != "copy")
-    )
+
+    def prominence(op: Op) -> tuple[int, bool, bool]:
+        return names[op.comp_op_name or ""], op.has("reduction"), op.name != "copy"
+
+    return max(group.ops, key=prominence)

@@ -91,26 +91,21 @@ class _Matmul:
         op = next(op for op in spec.body.ops if op.name == "matmul")
         *batch, rows, columns = op.result.shape
         self.dtype, self.batches, self.depth = op.result.dtype, numel(batch), op.operands[0].shape[-1]
-        self.batch, self.row, self.column = (
-            symbol("#b", self.batches),
-            symbol("#m", rows),
-            symbol("#n", columns),
-        )
+        self.batch = symbol("#b", self.batches)
+        self.row, self.column = symbol("#m", rows), symbol("#n", columns)
         index = (self.batch * rows + self.row) * columns + self.column
         body = Body(spec.body, spec.layouts, Domain(index))
         results = body.build([(value, index) for value in spec.body.outputs])
         outputs = map(spec.output, range(len(results)))
-        self.stores = [
-            Store(Place(b, layout.address(index)), node) for (b, layout), node in zip(outputs, results)
-        ]
+        places = [Place(buffer, layout.address(index)) for buffer, layout in outputs]
+        self.stores = list(map(Store, places, results))
         self.nodes = list(body.nodes.values())
         self.a, self.b = (_Operand(*body.matrix(value)) for value in op.operands)
         address = self.stores[0].place.address
         self.tabled = not self.a.layout.is_strided
         self.depth_table: Reg | None = None
-        if not (spec.packed or self.tabled) and columns_are_outer(
-            slope(address, self.row), slope(address, self.column), rows, columns
-        ):
+        steps = slope(address, self.row), slope(address, self.column)
+        if not (spec.packed or self.tabled) and columns_are_outer(*steps, rows, columns):
             # Vectors run along the result's dense axis, so compute the transposed product.
             self.a, self.b = self.b.transposed, self.a.transposed
             self.row, self.column, rows, columns = self.column, self.row, columns, rows
@@ -140,16 +135,14 @@ class _Matmul:
         # Blocks are equally high, so that threads finish together.
         height = ceil_div(self.rows, blocks * tile.rows) * tile.rows if blocks != 1 else self.rows
         if self.tabled and is_nonnegative(_DEPTH_BLOCK - self.depth):
-            self.depth_table = self._table(
-                self.a.layout.columns, f.constant(0), frame.sizes(self.depth), _DEPTH_BLOCK
-            )
+            self.depth_table = self._depth_offsets(f.constant(0), frame.sizes(self.depth))
         with frame.tasks(grid) as (batch, block, panel):
             row, column = block * frame.sizes(height) if blocks != 1 else block, panel * tile.width
             sizes = frame.sizes.bound({str(self.batch): batch, str(self.row): row, str(self.column): column})
             rows = sizes(self.rows) if blocks == 1 else (sizes(self.rows) - row).apply("min", sizes(height))
-            columns = (
-                (sizes(self.columns) - column).apply("min", tile.width) if tile.masked else sizes(tile.width)
-            )
+            columns = sizes(tile.width)
+            if tile.masked:
+                columns = (sizes(self.columns) - column).apply("min", tile.width)
             if self.direct:
                 place = self.stores[0].place
                 c = frame.buffers[place.buffer].at(sizes(place.address), tile.vector)
@@ -173,6 +166,9 @@ class _Matmul:
         f.call(tabulate(self.spec.module, len(axes.shape)), table, first, count, *numbers)
         return table
 
+    def _depth_offsets(self, first: Reg, count: Reg) -> Reg:
+        return self._table(self.a.layout.columns, first, count, _DEPTH_BLOCK)
+
     def _product(self, task: _Task) -> None:
         (a_row, a_step), (b_step, b_row) = self.a.layout.strides, self.b.layout.strides
         is_large = estimate(self.depth * self.columns) * self.dtype.itemsize > _L1_BYTES
@@ -181,14 +177,10 @@ class _Matmul:
             return self._by_panels(task)
         f, sizes = self.frame.function, task.sizes
         with f.when(sizes(self.rows) <= _MAX_DOTTED_ROWS):
-            a, b = (
-                self._start(self.a, sizes, self.row * a_row),
-                self._start(self.b, sizes, self.column * b_row),
-            )
-            extents, strides = (
-                (task.rows, sizes(self.depth), task.columns),
-                (sizes(a_row), sizes(b_row), task.c_row),
-            )
+            a = self._start(self.a, sizes, self.row * a_row)
+            b = self._start(self.b, sizes, self.column * b_row)
+            extents = task.rows, sizes(self.depth), task.columns
+            strides = sizes(a_row), sizes(b_row), task.c_row
             f.call(multiply_dots(self.spec.module, self.tile.vector), a, b, task.c, *extents, *strides)
         with f.otherwise():
             self._by_panels(task)
@@ -196,34 +188,24 @@ class _Matmul:
     def _by_panels(self, task: _Task) -> None:
         f, tile, sizes = self.frame.function, self.tile, task.sizes
         if self.tabled:
-            a, a_row = (
-                self._start(self.a, sizes, 0),
-                self._table(self.a.layout.rows, sizes(self.row), task.rows, self.block),
-            )
+            a = self._start(self.a, sizes, 0)
+            a_row = self._table(self.a.layout.rows, sizes(self.row), task.rows, self.block)
         else:
             a = self._start(self.a, sizes, self.row * self.a.layout.strides[0])
             a_row, a_step = map(sizes, self.a.layout.strides)
         # An empty sum still has to store its zeros.
         with f.loop(0, sizes(max_size(self.depth, 1)), _DEPTH_BLOCK) as k:
-            count = (
-                sizes(self.depth) if k.constant == 0 else (sizes(self.depth) - k).apply("min", _DEPTH_BLOCK)
-            )
+            count = sizes(self.depth)
+            if k.constant != 0:
+                count = (count - k).apply("min", _DEPTH_BLOCK)
             if self.tabled:
-                a_step = (
-                    self._table(self.a.layout.columns, k, count, _DEPTH_BLOCK)
-                    if self.depth_table is None
-                    else self.depth_table
-                )
+                a_step = self._depth_offsets(k, count) if self.depth_table is None else self.depth_table
             b, b_step = self._panel(task, k, count)
-            prefetch = (
-                b.at(count * tile.width, tile.vector),
-                self._pace(task.rows),
-                self._reach(sizes, count),
-            )
+            next_panel = b.at(count * tile.width, tile.vector)
+            prefetch = next_panel, self._pace(task.rows), self._reach(sizes, count)
             for height, first, rows in self._row_groups(task.rows):
-                routine = multiply_panel(
-                    self.spec.module, tile._replace(rows=height), bool(self.spec.packed), self.tabled
-                )
+                group_tile = tile._replace(rows=height)
+                routine = multiply_panel(self.spec.module, group_tile, bool(self.spec.packed), self.tabled)
                 a_first = a if self.tabled else a.at(first * a_row + k * a_step, tile.vector)
                 strides = (a_row.at(first) if self.tabled else a_row, a_step, b_step, task.c_row)
                 c = task.c.at(first * task.c_row, tile.vector)
@@ -245,15 +227,8 @@ class _Matmul:
         # What is read only once is read in place.
         copies = task.rows > (tile.rows if layout == "rows" else 0)
         with f.when(copies):
-            f.call(
-                pack_panel(self.spec.module, tile, layout),
-                b,
-                panel,
-                count,
-                task.columns,
-                sizes(row_stride),
-                sizes(column_stride),
-            )
+            routine = pack_panel(self.spec.module, tile, layout)
+            f.call(routine, b, panel, count, task.columns, sizes(row_stride), sizes(column_stride))
         return copies.select(panel, b), copies.select(tile.width, sizes(row_stride))
 
     def _reach(self, sizes: Sizes, count: Reg) -> Reg:

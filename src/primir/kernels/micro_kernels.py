@@ -41,9 +41,9 @@ def multiply_panel(module: Module, tile: Tile, prefetches: bool, tabled: bool) -
     name = f"panel_f{tile.vector.bits}_{tile.rows}x{tile.width}{flags}"
     if name in module.functions:
         return name
-    f = module.define(
-        name, [POINTER] * 3 + [I64] * 3 + [POINTER if tabled else I64] * 2 + [I64] * 3 + [POINTER, I64, I64]
-    )
+    matrices, extents, prefetch = [POINTER] * 3, [I64] * 3, [POINTER, I64, I64]
+    strides = [POINTER if tabled else I64] * 2 + [I64] * 2
+    f = module.define(name, [*matrices, *extents, *strides, I64, *prefetch])
     a, b, c, rows, depth, columns, a_row, a_step, b_step, c_row, accumulate, ahead, pace, reach = f.parameters
     vector, lanes = tile.vector, tile.vector.lanes
     masks = [f.lanes_below(columns - v * lanes, lanes) if tile.masked else None for v in range(tile.vectors)]

@@ -32,10 +32,9 @@ def pieces_of(kernel: Op, sizes: Sizes) -> Iterator[Piece]:
     (body,), strides = kernel.regions, kernel.attrs["strides"]
     positions = {value: i for i, value in enumerate([*body.inputs, *(op.result for op in body.ops)])}
     steps, pending = list(map(sizes, strides[-1])), [(body.ops[-1].result, sizes(0))]
-    long = {f"#step{axis}": steps[axis] for axis, size in enumerate(strides[-1]) if _is_long(size)}
-    target = tuple(
-        symbol(f"#step{axis}") if _is_long(size) else size for axis, size in enumerate(strides[-1])
-    )
+    names = {axis: f"#step{axis}" for axis, size in enumerate(strides[-1]) if _is_long(size)}
+    long = {name: steps[axis] for axis, name in names.items()}
+    target = tuple(symbol(names[axis]) if axis in names else size for axis, size in enumerate(strides[-1]))
     for piece, start in pending:
         if op := piece.made_by("concat"):
             axis = op.attrs["axis"]
@@ -80,7 +79,7 @@ def abbreviated(kernel: Op) -> tuple[Op, dict[str, Size]]:
         return kernel, {}
     # With their symbols numbered, kernels that differ in nothing else are compiled once.
     plain = {str(size): original for size, original in zip(sizes, originals) if _is_plain(size)}
-    names = {name: symbol(f"#size{number}") for number, name in enumerate(plain)}
+    names: dict[str, Size] = {name: symbol(f"#size{number}") for number, name in enumerate(plain)}
     attrs = kernel.attrs
     for change in [*changes, names]:
         body, attrs = extracted(body.inputs, body.ops, body.outputs, change), attrs.substitute(change)

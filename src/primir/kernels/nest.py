@@ -70,10 +70,8 @@ class Nest:
         """With one vector at a time, it would wait for its own total, or read one cache line of each row."""
         if self.vector is None or not self.reduced or self.unrolled or self.cost > _LIGHT_COST:
             return False
-        places = list(places_in(self.nodes, self.stores))
-        contiguous = all(
-            not place.indices and slope(place.address, self.vector) in (0, 1) for place in places
-        )
+        places = places_in(self.nodes, self.stores)
+        contiguous = all(not p.indices and slope(p.address, self.vector) in (0, 1) for p in places)
         return contiguous and estimate(extent_of(self.vector)) >= 16 * self.lanes
 
     def _has_small_rows(self) -> bool:
@@ -86,9 +84,8 @@ class Nest:
         places = list(places_in(self.nodes, self.stores))
         atoms = [atom for place in places if isinstance(place.address, Expr) for atom in place.address.atoms]
         for atom in atoms:
-            atoms.extend(
-                atom.args[0].atoms if atom.kind == "floordiv" and isinstance(atom.args[0], Expr) else ()
-            )
+            if atom.kind == "floordiv" and isinstance(atom.args[0], Expr):
+                atoms.extend(atom.args[0].atoms)
         for whole in self.kept + self.reduced:
             periods = {atom: period for atom in atoms if (period := _period(atom, whole))}
             for low, is_plain in periods.values():
@@ -129,10 +126,12 @@ class Nest:
         self, point: Lanes, along: Expr, start: Reg | int, stop: Reg, visit: Callable[[Lanes], None]
     ) -> None:
         if along is self.vector:
+
+            def visit_vector(index: Reg, mask: Reg | None) -> None:
+                visit(point.along(along, index, self.lanes, mask))
+
             whole = exact_quotient(extent_of(along), self.lanes) is not None
-            point.frame.vector_loop(
-                start, stop, whole, self.lanes, lambda i, mask: visit(point.along(along, i, self.lanes, mask))
-            )
+            point.frame.vector_loop(start, stop, whole, self.lanes, visit_vector)
         else:
             with point.frame.function.loop(start, stop) as index:
                 visit(point.at({str(along): index}))
@@ -141,6 +140,5 @@ class Nest:
         """Whether it changes within a row."""
         if isinstance(thing, Node):
             return not self.inner_names.isdisjoint(self.counters[thing])
-        return isinstance(thing.place.address, Expr) and not self.inner_names.isdisjoint(
-            thing.place.address.symbols
-        )
+        address = thing.place.address
+        return isinstance(address, Expr) and not self.inner_names.isdisjoint(address.symbols)

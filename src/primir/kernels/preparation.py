@@ -36,11 +36,8 @@ def _worth_preparing(graph: Graph) -> dict[Value, None]:
             origins[op.result] = graph.weights[op.attrs["name"]].size
         elif _is_simple(op) and all(value in origins for value in op.operands):
             largest, size = max((origins[value] for value in op.operands), default=0), op.result.type.numel
-            if (
-                isinstance(size, int)
-                and not op.symbols
-                and (op.has("view") or not largest or size <= _MAX_GROWTH * largest)
-            ):
+            may_grow = op.has("view") or not largest
+            if isinstance(size, int) and not op.symbols and (may_grow or size <= _MAX_GROWTH * largest):
                 origins[op.result] = largest
         if op.has("view") or (op.results and op.results[0] in origins):
             continue

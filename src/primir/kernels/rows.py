@@ -74,10 +74,8 @@ class Rows:
             return []
         roots, known = [root for step in later for root in step.roots], [*point.values, *stashed]
         computed = set(filter(self.nest.varies, nodes))
-        reused = dict.fromkeys(
-            arg for n in needed(roots, self.nest.nodes, [*computed, *known]) for arg in n.args
-        )
-        reused |= dict.fromkeys(roots)
+        still_needed = needed(roots, self.nest.nodes, [*computed, *known])
+        reused = dict.fromkeys([*(arg for node in still_needed for arg in node.args), *roots])
         taken = {place for node, place in stashed.items() if node in reused}
         free = [store for store in later[-1].stores if store.place not in taken]
         stashes = []
@@ -110,13 +108,9 @@ class Rows:
         columns = [access for access in accesses if self._walks_down_columns(*access)]
 
         def visit(inner: Lanes) -> None:
-            inner.values.update(
-                {
-                    node: inner.load(place, node.dtype)
-                    for node, place in stashed.items()
-                    if node in read and self.nest.varies(node)
-                }
-            )
+            for node, place in stashed.items():
+                if node in read and self.nest.varies(node):
+                    inner.values[node] = inner.load(place, node.dtype)
             inner.evaluate(nodes)
             for place, dtype in columns:
                 inner.prefetch(place, dtype)
@@ -136,11 +130,8 @@ class Rows:
         """Then each row is a stream of its own, and there are too many for the hardware to prefetch."""
         if self.nest.vector not in self.nest.kept or self.nest.unrolled or place.indices:
             return False
-        step = slope(place.address, self.nest.reduced[-1])
-        return (
-            slope(place.address, self.nest.kept[-1]) == 1
-            and estimate(step or 0) * dtype.itemsize >= _FAR_BYTES
-        )
+        row_bytes = estimate(slope(place.address, self.nest.reduced[-1]) or 0) * dtype.itemsize
+        return slope(place.address, self.nest.kept[-1]) == 1 and row_bytes >= _FAR_BYTES
 
     def _loop_over_row(self, point: Lanes, totals: list[_Total], visit: Callable[[Lanes], None]) -> None:
         f, (*outer, last) = point.frame.function, self.nest.reduced
@@ -169,9 +160,8 @@ class _Total:
         self.identity = function.constant(identity_of(self.name, node.dtype), self.type)
         self.partial = function.cell(self.identity)
         # NaN is tracked apart, which leaves a plain comparison on the loop's critical path.
-        self.nan = (
-            function.cell(self.identity) if self.name in ("max", "min") and self.type.kind == "f" else None
-        )
+        compares_floats = self.name in ("max", "min") and self.type.kind == "f"
+        self.nan = function.cell(self.identity) if compares_floats else None
         self.wide: Cell | None = None
 
     def start_blocks(self) -> bool:

@@ -22,20 +22,19 @@ def turned_loads(nest: Nest) -> tuple[Expr, list[Node]] | None:
     if nest.reduced or nest.vector is None or nest.lanes < 4:
         return None
     for across in (c for c in nest.kept[:-1] if estimate(extent_of(c)) >= nest.lanes // 2):
-        loads = [
-            node
-            for node in nest.nodes
-            if node.kind == "load"
-            and node.place
-            and not node.args
-            and node.dtype.itemsize * nest.lanes == nest.spec.target.vector_bytes
-            and slope(node.place.address, across) == 1
-            and (step := slope(node.place.address, nest.vector)) not in (None, -1, 0, 1)
-            and not is_interleaved(step, nest.lanes)
-        ]
-        if loads:
+        if loads := [node for node in nest.nodes if _is_turned(nest, node, across, nest.vector)]:
             return across, loads[:_MAX_TURNED]
     return None
+
+
+def _is_turned(nest: Nest, node: Node, across: Expr, along: Expr) -> bool:
+    fills_vector = node.dtype.itemsize * nest.lanes == nest.spec.target.vector_bytes
+    if node.kind != "load" or not node.place or node.args or not fills_vector:
+        return False
+    if slope(node.place.address, across) not in (1, -1):
+        return False
+    step = slope(node.place.address, along)
+    return step not in (None, -1, 0, 1) and not is_interleaved(step, nest.lanes)
 
 
 def emit_squares(frame: Frame, nest: Nest, across: Expr, loads: list[Node]) -> Size:
@@ -53,12 +52,16 @@ def emit_squares(frame: Frame, nest: Nest, across: Expr, loads: list[Node]) -> S
             vector, address = stored_type(node.dtype).vector(nest.lanes), node.place.address
             squares[node] = f.stack_array(vector, _SQUARE * _SQUARE)
             routine = pack_panel(nest.spec.module, Tile(vector, 1, _SQUARE // nest.lanes, False), "columns")
-            source = frame.buffers[node.place.buffer].at(sizes(address), vector)
+            lowest = sizes(address) if slope(address, across) == 1 else sizes(address) + 1 - rows
+            source = frame.buffers[node.place.buffer].at(lowest, vector)
             f.call(routine, source, squares[node], rows, columns, 1, sizes(slope(address, along) or 0))
 
         def visit(point: Lanes) -> None:
-            offset = (point.sizes(across) - row) * _SQUARE + point.sizes(along) - column
+            down = point.sizes(across) - row
             for node, square in squares.items():
+                assert node.place
+                line = down if slope(node.place.address, across) == 1 else rows - 1 - down
+                offset = line * _SQUARE + point.sizes(along) - column
                 vector = stored_type(node.dtype).vector(nest.lanes)
                 point.values[node] = from_stored(square.at(offset, vector).load(vector), node.dtype)
             Rows(nest).visit(point)

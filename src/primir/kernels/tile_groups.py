@@ -65,7 +65,8 @@ def find_dimensions(graph: Graph, target: Target, is_nested: bool) -> list[Dimen
 
     def find(node: Hashable) -> Hashable:
         while (parent := parents.setdefault(node, node)) != node:
-            parents[node] = node = parents[parent]
+            parents[node] = parents[parent]
+            node = parents[node]
         return node
 
     candidates = [(op, member) for op in graph.ops for member in _roles(op, target, is_nested)]
@@ -82,9 +83,8 @@ def find_dimensions(graph: Graph, target: Target, is_nested: bool) -> list[Dimen
     for dimension in dimensions.values():
         for op in [op for op in dimension.members if _fuses_outside(op, dimension, uses[op.result])]:
             del dimension.members[op]
-        sizes = {
-            size for member in dimension.members.values() for read in member.reads for size in read.sizes
-        }
+        reads = (read for member in dimension.members.values() for read in member.reads)
+        sizes = {size for read in reads for size in read.sizes}
         smallest = min(sizes, key=lambda size: (estimate(size), str(size)), default=0)
         if smallest not in slid and all(exact_quotient(size, smallest) is not None for size in sizes):
             dimension.extent = smallest
@@ -113,23 +113,21 @@ def _roles(op: Op, target: Target, is_nested: bool) -> Iterator[Member]:
     if axis is not None and (axes := operand_axes(op, axis)):
         reads = tuple(map(read_of, op.operands, axes))
         shared = (read.value for read in reads if read.axis is None)
-        fits = op.name != "matmul" or all(
-            estimate(value.type.nbytes) <= limit or (is_nested and _is_narrow(op)) for value in shared
-        )
+        is_small = all(estimate(value.type.nbytes) <= limit for value in shared)
+        fits = op.name != "matmul" or is_small or (is_nested and _is_narrow(op))
         if fits and not _cuts_windows(reads):
             yield Member(axis, axes, reads)
-    is_partial = (
-        bool(view_of(op.operands[0]).source.made_by("tile")) and op.name == "sum" and op.attrs["axis"] == (0,)
-    )
-    if (
-        not is_nested
-        and not is_partial
-        and (axes := summed_axes(op))
-        and estimate(op.result.type.nbytes) <= limit * (4 if op.name == "scatter" else 1)
-    ):
+    if is_nested or _adds_partial_sums(op) or not (axes := summed_axes(op)):
+        return
+    if estimate(op.result.type.nbytes) <= limit * (4 if op.name == "scatter" else 1):
         reads = tuple(map(read_of, op.operands, axes))
         if not _cuts_windows(reads):
             yield Member(None, axes, reads)
+
+
+def _adds_partial_sums(op: Op) -> bool:
+    follows_tile = view_of(op.operands[0]).source.made_by("tile") is not None
+    return follows_tile and op.name == "sum" and op.attrs["axis"] == (0,)
 
 
 def _is_narrow(matmul: Op) -> bool:

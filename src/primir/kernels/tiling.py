@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from functools import reduce
 
 from primir.ir import Builder, Graph, Op, TensorType, Value, current_builder, tagged
 from primir.kernels import dialect
@@ -86,18 +85,12 @@ class _Group:
     def is_transposed(self) -> bool:
         """Whether scratch holds rows in the vector lanes, which suits layers of any narrow width."""
         widths = [op.result.type.numel // self.dimension.extent for op in self.ops if op not in self.sums]
-        if (
-            self.units != {1}
-            or not self.matmuls
-            or not all(isinstance(n, int) and n <= _MAX_TRANSPOSED_WIDTH for n in widths)
-        ):
+        is_narrow = all(isinstance(n, int) and n <= _MAX_TRANSPOSED_WIDTH for n in widths)
+        if self.units != {1} or not self.matmuls or not is_narrow:
             return False
-        moved = [
-            op.result if op.name == "gather" else op.operands[1]
-            for op in self.ops
-            if op.name in ("gather", "scatter")
-        ]
-        border = self._per_unit({*self.cut_inputs, *self.cut_outputs, *moved})
+        gathered = [op.result for op in self.ops if op.name == "gather"]
+        scattered = [op.operands[1] for op in self.ops if op.name == "scatter"]
+        border = self._per_unit({*self.cut_inputs, *self.cut_outputs, *gathered, *scattered})
         return estimate(border) * 8 <= estimate(self._per_unit(self.scratch))
 
     def step(self) -> Size:
@@ -106,33 +99,31 @@ class _Group:
         if not self.matmuls:
             return max_size(self.target.l2_bytes // 4 // footprint, 1)
         fitting = self.target.l2_bytes // 2 // estimate(footprint)
-        if self.units != {1} or all(
-            op.result.type.ndim > 2 and op.result.shape[-2] != self.dimension.extent for op in self.matmuls
-        ):
+        products = [op.result for op in self.matmuls]
+        cuts_rows = any(c.type.ndim <= 2 or c.shape[-2] == self.dimension.extent for c in products)
+        if self.units != {1} or not cuts_rows:
             return max(fitting, 1)
-        panel = max(
-            choose_tile(self.target, self.matmuls[0].result.dtype, 8, symbol("n") * 48).width,
-            _MIN_MATMUL_ROWS,
-        )
+        width = choose_tile(self.target, products[0].dtype, 8, symbol("n") * 48).width
+        panel = max(width, _MIN_MATMUL_ROWS)
         return panel * (_MAX_PANELS_PER_TILE if fitting >= panel or not self.is_transposed() else 1)
 
     def pays(self, depth: int) -> bool:
         extent = self.dimension.extent
         if not (self.sums or (self.matmuls and self.anchors > 1)) or not self.outputs:
             return False
-        spills = estimate(self._per_unit(self.scratch) * extent) > self.target.l2_bytes // 2
-        if depth and not all(isinstance(unit, int) for unit in self.units):
+        if depth and not self._pays_inside_a_tile():
             return False
-        if depth and not (
-            spills and (self.step() == 1 or estimate(extent) >= _MIN_INNER_TILES * estimate(self.step()))
-        ):
-            return False
-        if (
-            sum(estimate(op.result.type.nbytes) for op in self.sums if op.result in self.outputs)
-            > 32 * self.target.l2_bytes
-        ):
+        summed_bytes = sum(estimate(op.result.type.nbytes) for op in self.sums if op.result in self.outputs)
+        if summed_bytes > 32 * self.target.l2_bytes:
             return False
         return not isinstance(extent, int) or extent > estimate(self.step())
+
+    def _pays_inside_a_tile(self) -> bool:
+        extent = self.dimension.extent
+        spills = estimate(self._per_unit(self.scratch) * extent) > self.target.l2_bytes // 2
+        if not spills or not all(isinstance(unit, int) for unit in self.units):
+            return False
+        return self.step() == 1 or estimate(extent) >= _MIN_INNER_TILES * estimate(self.step())
 
 
 class _Tiling(Rebuild):
@@ -146,11 +137,8 @@ class _Tiling(Rebuild):
         graph, members = self.graph, self.dimension.members
         if not any(op.name == "matmul" or member.axis is None for op, member in members.items()):
             return None
-        if (
-            isinstance(self.dimension.extent, int)
-            and sum(estimate(v.type.nbytes) for op in members for v in op.operands)
-            < self.target.l2_bytes // 4
-        ):
+        bytes_read = (estimate(value.type.nbytes) for op in members for value in op.operands)
+        if isinstance(self.dimension.extent, int) and sum(bytes_read) < self.target.l2_bytes // 4:
             return None
         self.readers: dict[Value, list[Op]] = {value: [] for op in graph.ops for value in op.results}
         for op in graph.ops:
@@ -204,11 +192,10 @@ class _Tiling(Rebuild):
             return
         operands = list(map(self.value, op.operands))
         with tagged(op.tags):
-            results = (
-                [self.weight(self.graph, op.attrs["name"])]
-                if op.name == "weight"
-                else self.visit(op, operands)
-            )
+            if op.name == "weight":
+                results: Sequence[Value] = [self.weight(self.graph, op.attrs["name"])]
+            else:
+                results = self.visit(op, operands)
         self.values.update(zip(op.results, results))
 
 
@@ -218,9 +205,8 @@ class _Outliner:
     def __init__(self, tiling: _Tiling, group: _Group) -> None:
         self.tiling, self.group, self.extent = tiling, group, group.dimension.extent
         self.step = step = group.step()
-        self.count = (
-            1 if step == 1 else symbol(f"_tile{tiling.depth}", step + 1 if isinstance(step, int) else None)
-        )
+        limit = step + 1 if isinstance(step, int) else None
+        self.count = 1 if step == 1 else symbol(f"_tile{tiling.depth}", limit)
         self.inner: dict[tuple[Value, int | None], Value] = {}
         self.operands: list[Read] = []
 
@@ -231,12 +217,10 @@ class _Outliner:
             for op in group.ops:
                 if op.name != "scatter" or op not in group.sums:
                     self.inner[op.result, members[op].axis] = self._emit(op, members[op].operand_axes)
+            # A scatter's operands have to be inputs before any running total is.
             for op in group.sums:
-                # A scatter's operands have to be inputs before any running total is.
-                for value, axis in (
-                    list(zip(op.operands, members[op].operand_axes))[1:] if op.name == "scatter" else ()
-                ):
-                    self._read(value, axis)
+                if op.name == "scatter":
+                    self._updates_and_indices(op)
             outputs = [self.inner[value, members[value.op].axis] for value in group.cut_outputs if value.op]
             graph = body.finish(outputs + [self._accumulate(terms) for terms in totals.values()])
         if self.count == 1:
@@ -287,11 +271,15 @@ class _Outliner:
         assert op
         with tagged(op.tags):
             if op.name == "scatter":
-                rest = map(self._read, op.operands[1:], self.group.dimension.members[op].operand_axes[1:])
-                return current_builder().emit(op.definition, [total.value, *rest], op.attrs)[0]
-            return reduce(
-                Tensor.__add__, (reshape(Tensor(self.inner[v, None]), total.sizes) for v in terms), total
-            ).value
+                operands = [total.value, *self._updates_and_indices(op)]
+                return current_builder().emit(op.definition, operands, op.attrs)[0]
+            for term in terms:
+                total = total + reshape(Tensor(self.inner[term, None]), total.sizes)
+            return total.value
+
+    def _updates_and_indices(self, scatter: Op) -> list[Value]:
+        axes = self.group.dimension.members[scatter].operand_axes
+        return list(map(self._read, scatter.operands[1:], axes[1:]))
 
     def _finish_sum(self, value: Value, partials: Tensor) -> None:
         assert value.op
@@ -327,9 +315,8 @@ class _Outliner:
                 self.inner[value, axis] = self._emit(op, ())
             else:
                 self.operands.append(Read(value, axis))
-                self.inner[value, axis] = current_builder().input(
-                    value.type if axis is None else self._cut_type(value, axis)
-                )
+                type = value.type if axis is None else self._cut_type(value, axis)
+                self.inner[value, axis] = current_builder().input(type)
         return self.inner[value, axis]
 
     def _cut_type(self, value: Value, axis: int) -> TensorType:

@@ -31,12 +31,8 @@ def fewer_products(op: Op, operands: Sequence[Value]) -> Graph | None:
     slides = [Window(*window) for window in op.attrs["windows"]]
     axis = next((axis for axis, window in enumerate(slides, 2) if window[:3] == (3, 1, 1)), None)
     is_wide = op.attrs["groups"] == 1 and min(map(estimate, weight.shape[:2])) >= _MIN_CHANNELS
-    if (
-        axis is None
-        or not is_wide
-        or x.dtype not in (FLOAT32, FLOAT64)
-        or not view_of(weight).source.made_by("weight")
-    ):
+    is_weight = view_of(weight).source.made_by("weight") is not None
+    if axis is None or not (is_wide and is_weight) or x.dtype not in (FLOAT32, FLOAT64):
         return None
     return graph_of(partial(_in_pairs, slides, axis, op.result.shape[axis]), [x.type, weight.type])
 
@@ -60,9 +56,8 @@ def _outputs(products: Tensor, axis: int) -> Tensor:
     m1, m2 = (reshape(slice_axis(m, 0, i, 1, 1), m.sizes[1:]) for i in (1, 2))
     ends = reshape(swapaxes(slice_axis(m, 0, 0, 3, 2), 0, axis + 2), m1.type.with_size(axis + 1, 2).shape)
     sign = expand_dims(cast(1 - 2 * iota(2), m.dtype), range(1, m1.ndim - axis - 1))
-    return reshape(
-        m1 + sign * (m2 + ends), (count, *products.type.with_size(axis, 2 * products.sizes[axis]).shape[1:])
-    )
+    doubled = products.type.with_size(axis, 2 * products.sizes[axis])
+    return reshape(m1 + sign * (m2 + ends), (count, *doubled.shape[1:]))
 
 
 correlate.definition.attach("cheaper_form", fewer_products)

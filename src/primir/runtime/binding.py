@@ -7,7 +7,7 @@ import numpy as np
 from primir.errors import ArgumentTypeError, ShapeError, requirement_error
 from primir.ir import Graph, Value
 from primir.ops.expansion import relation_of
-from primir.shape import Expr, evaluate
+from primir.shape import Expr, evaluate, symbols_in
 
 
 def bind_sizes(inputs: Sequence[Value], arrays: Sequence[np.ndarray]) -> dict[str, int]:
@@ -41,19 +41,10 @@ def check_requirements(graph: Graph, sizes: dict[str, int]) -> None:
     for op in graph.ops:
         if op.name == "require" and (relation := relation_of(op.attrs)).substitute(sizes).decide() is False:
             values = ", ".join(f"{name} is {sizes[name]}" for name in sorted(relation.symbols & sizes.keys()))
-            given = ", ".join(
-                f"{v.name!r} is {v.type.substitute(sizes)}"
-                for v in graph.inputs
-                if _mentions(v, relation.symbols)
-            )
-            where = f" at {op.origin}" if op.origin else ""
-            raise requirement_error(
-                f"{op.attrs['message']}{where}: it needs {relation}, but {values} ({given})"
-            )
-
-
-def _mentions(value: Value, symbols: frozenset[str]) -> bool:
-    return any(isinstance(size, Expr) and size.symbols & symbols for size in value.shape)
+            inputs = (value for value in graph.inputs if symbols_in(value.shape) & relation.symbols)
+            given = ", ".join(f"{value.name!r} is {value.type.substitute(sizes)}" for value in inputs)
+            message = op.attrs["message"] + (f" at {op.origin}" if op.origin else "")
+            raise requirement_error(f"{message}: it needs {relation}, but {values} ({given})")
 
 
 def _mismatch(value: Value, array: np.ndarray) -> str:

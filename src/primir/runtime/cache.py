@@ -40,10 +40,8 @@ def _compiler_identity() -> str:
 
 def _folder() -> Path:
     """Code that is loaded from here runs, so nobody else may be able to write here."""
-    folder = (
-        Path(os.environ.get("PRIMIR_CACHE_DIR") or platformdirs.user_cache_dir("primir"))
-        / f"code-{os.getuid()}"
-    )
+    root = os.environ.get("PRIMIR_CACHE_DIR") or platformdirs.user_cache_dir("primir")
+    folder = Path(root, f"code-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     if status.st_uid != os.getuid() or status.st_mode & 0o077:

@@ -54,13 +54,8 @@ def compile_variant(graph: Graph, assumptions: Assumptions, guards: Sequence[Rel
     steps: list[HostStep] = []
     if (entry := read_entry(key)) is None:
         module, tables = build_module(graph, assumptions, guards, host().target)
-        entry, steps = (
-            (
-                [list(tables.constants), tables.failures, str(tables.preparation)],
-                compile_object(module, EXPORTED),
-            ),
-            tables.host_steps,
-        )
+        manifest: Any = [list(tables.constants), tables.failures, str(tables.preparation)]
+        entry, steps = (manifest, compile_object(module, EXPORTED)), tables.host_steps
         if not steps:
             write_entry(key, entry)
     (constants, failures, preparation), object_code = entry
@@ -76,12 +71,10 @@ def lower_variant(graph: Graph, sizes: Mapping[str, int], backend: str = "cpu") 
     arrays = with_prepared(graph.weights, preparation)
     with Builder() as builder:
         for relation in assumptions.guards:
-            builder.require(
-                relation.substitute(assumptions.values), "the program was lowered for other sizes"
-            )
-    return replace(
-        lowered, ops=[*builder.ops, *lowered.ops], weights={name: arrays[name] for name in lowered.weights}
-    )
+            needed = relation.substitute(assumptions.values)
+            builder.require(needed, "the program was lowered for other sizes")
+    weights = {name: arrays[name] for name in lowered.weights}
+    return replace(lowered, ops=[*builder.ops, *lowered.ops], weights=weights)
 
 
 def with_prepared(weights: Mapping[str, np.ndarray], preparation: Graph) -> dict[str, np.ndarray]:
@@ -97,11 +90,8 @@ def _parse_own(text: str) -> Graph:
 
 
 def _is_built_in(op: OpDef) -> bool:
-    rules = (op.forward or op).rules.values()
-    return all(
-        str(getattr(rule, "__module__", "primir.")).startswith(("primir.", "numpy", "_operator"))
-        for rule in rules
-    )
+    modules = (str(getattr(rule, "__module__", "primir.")) for rule in (op.forward or op).rules.values())
+    return all(module.startswith(("primir.", "numpy", "_operator")) for module in modules)
 
 
 def depends_on_data(graph: Graph) -> list[bool]:
@@ -125,12 +115,9 @@ def build_module(
     check = module.define("check", [POINTER], I64, quick=True)
     (dims,) = check.parameters
     sizes, repeated = _input_sizes(check, graph, dims)
-    on_entry = {
-        op
-        for op in lowered.ops
-        if op.name == "require" and relation_of(op.attrs).symbols <= sizes.symbols.keys()
-    }
-    relations = dict.fromkeys([*guards, *(relation_of(op.attrs) for op in lowered.ops if op in on_entry)])
+    required = {op: relation_of(op.attrs) for op in lowered.ops if op.name == "require"}
+    on_entry = {op: relation for op, relation in required.items() if relation.symbols <= sizes.symbols.keys()}
+    relations = dict.fromkeys([*guards, *on_entry.values()])
     for condition in [*repeated, *(holds(relation, sizes) for relation in relations)]:
         with check.when(~condition):
             check.leave(0)
@@ -140,15 +127,13 @@ def build_module(
     has_loops = any(op.name in ("scan", "while_loop") for op in lowered.walk())
     run = module.define("run", [POINTER] * 4, quick=not has_loops)
     pointers, dims, constants, workspace = run.parameters
-    driver = make_driver(
-        run, Generator(module, target), tables, workspace, constants, _input_sizes(run, graph, dims)[0]
-    )
+    sizes, _ = _input_sizes(run, graph, dims)
+    driver = make_driver(run, Generator(module, target), tables, workspace, constants, sizes)
     inputs = [pointers.at(position).load(POINTER) for position in range(len(graph.inputs))]
     places = [pointers.at(len(inputs) + position) for position in range(len(late))]
     outputs = [None if flag else place.load(POINTER) for place, flag in zip(places, late)]
-    results = driver.graph(
-        replace(lowered, ops=[op for op in lowered.ops if op not in on_entry]), inputs, outputs
-    )
+    rest = replace(lowered, ops=[op for op in lowered.ops if op not in on_entry])
+    results = driver.graph(rest, inputs, outputs)
     for place, result, flag in zip(places, results, late):
         if flag:
             place.store(result)
@@ -158,12 +143,11 @@ def build_module(
 
 def _input_sizes(f: Function, graph: Graph, dims: Reg) -> tuple[Sizes, list[Reg]]:
     """The symbols, each read from its first axis, and the conditions that the other axes must meet."""
-    axes = list(enumerate(size for value in graph.inputs for size in value.shape))
-    first = {size: position for position, size in reversed(axes) if isinstance(size, Expr) and size.is_symbol}
+    declared = (size for value in graph.inputs for size in value.shape)
+    axes = [(position, size) for position, size in enumerate(declared) if isinstance(size, Expr)]
+    first = {size: position for position, size in reversed(axes) if size.is_symbol}
     sizes = Sizes(f, {str(size): dims.at(position).load(fixed=True) for size, position in first.items()})
-    others = [
-        (position, size) for position, size in axes if isinstance(size, Expr) and first.get(size) != position
-    ]
+    others = [(position, size) for position, size in axes if first.get(size) != position]
     return sizes, [dims.at(position).load(fixed=True).eq(sizes(size)) for position, size in others]
 
 

@@ -76,12 +76,8 @@ def _is(pointer: Reg, symbol: str) -> Reg:
 
 def _call_python(f: Function, owner: Reg, item: int, number: Reg) -> Reg:
     argument = f.call("PyLong_FromLongLong", number, returns=POINTER)
-    result = f.call(
-        "PyObject_CallOneArg",
-        f.call("PyTuple_GetItem", owner, item, returns=POINTER),
-        argument,
-        returns=POINTER,
-    )
+    function = f.call("PyTuple_GetItem", owner, item, returns=POINTER)
+    result = f.call("PyObject_CallOneArg", function, argument, returns=POINTER)
     f.call("Py_DecRef", argument)
     return result
 
@@ -90,12 +86,8 @@ def _define_new_array(module: Module) -> None:
     """`new_array(self, output's entry, dims, contents)`. The contents are copied in unless they are null."""
     f = module.define("new_array", [POINTER] * 4, POINTER)
     owner, entry, dims, contents = f.parameters
-    descr, rank, size, null = (
-        entry.load(POINTER),
-        entry.at(1).load(),
-        f.cell(entry.at(2).load()),
-        f.constant(0, POINTER),
-    )
+    descr, rank = entry.load(POINTER), entry.at(1).load()
+    size, null = f.cell(entry.at(2).load()), f.constant(0, POINTER)
     with f.loop(0, rank) as axis:
         size.set(size.get() * dims.at(axis).load())
     block, data, flags = f.cell(null), f.cell(null), f.cell(0, I32)
@@ -146,13 +138,8 @@ class _Call:
         self._make_outputs(results, entry.get(), dims.get(), afterwards=False)
         self.workspace.store(0)
         thread = f.call("PyEval_SaveThread", returns=POINTER)
-        f.call(
-            table.at(_RUN).load(POINTER),
-            self.pointers,
-            self.dims,
-            table.at(_CONSTANTS).load(POINTER),
-            self.workspace,
-        )
+        run, constants = table.at(_RUN).load(POINTER), table.at(_CONSTANTS).load(POINTER)
+        f.call(run, self.pointers, self.dims, constants, self.workspace)
         f.call("PyEval_RestoreThread", thread)
         status = self.workspace.load()
         with f.when(status.ne(0), rare=True):
@@ -175,10 +162,9 @@ class _Call:
         self._decline_if(argument.at(_TYPE).load().ne(kind.to(I64)))
         with f.when(_is(kind, "PyArray_Type")):
             dense = (argument.at(_FLAGS).load(I32) & _CONTIGUOUS_AND_ALIGNED).eq(_CONTIGUOUS_AND_ALIGNED)
-            same = argument.at(_DESCR).load().eq(entry.at(1).load()) & argument.at(_RANK).load(I32).to(
-                I64
-            ).eq(rank)
-            self._decline_if(~(dense & same))
+            same_dtype = argument.at(_DESCR).load().eq(entry.at(1).load())
+            same_rank = argument.at(_RANK).load(I32).to(I64).eq(rank)
+            self._decline_if(~(dense & (same_dtype & same_rank)))
             with f.loop(0, rank) as axis:
                 size, wanted = argument.at(_DIMS).load(POINTER).at(axis).load(), entry.at(3 + axis).load()
                 self._decline_if((wanted >= 0) & size.ne(wanted))

@@ -18,7 +18,7 @@ from primir.kernels.abi import PYTHON_ERROR
 from primir.kernels.codegen import symbols_of
 from primir.kernels.dialect import layouts_of
 from primir.kernels.indices import Strided, view_of
-from primir.kernels.loop_ir import BYTE, F64, I32, I64, POINTER, Reg
+from primir.kernels.loop_ir import BYTE, F64, I32, I64, POINTER, Function, Reg
 from primir.ops.core.views import numel
 from primir.runtime.pool import MIN_PARALLEL_WORK
 from primir.shape import Expr, evaluate
@@ -54,9 +54,7 @@ def emit_host_step(driver: Driver, kernel: Op, pointers: Sequence[Reg]) -> None:
         symbols = symbols_of(kernel)
         function = _Callback(partial(_call_back, function, op, _places(kernel), symbols))
         words = driver.arguments([*(driver.sizes.symbols[name] for name in symbols), *pointers])
-        driver.workspace.store(
-            f.call(f.constant(calling.address_of(function)).to(POINTER), words, returns=I64)
-        )
+        driver.workspace.store(f.call(_callee(f, function), words, returns=I64))
         driver.stop_on_failure()
     driver.work += MIN_PARALLEL_WORK  # Its cost is unknown, so a loop around it polls at every step.
     driver.tables.host_steps.append(HostStep(kernel, function))
@@ -71,6 +69,10 @@ def announce_fallbacks(steps: Sequence[HostStep]) -> None:
 def take_error() -> BaseException:
     """What the last Python kernel on this thread raised."""
     return vars(_pending).pop("error")
+
+
+def _callee(f: Function, function: Any) -> Reg:
+    return f.constant(calling.address_of(function)).to(POINTER)
 
 
 def _places(kernel: Op) -> list[_Place]:
@@ -101,25 +103,18 @@ def _emit_c_call(
         shape, strides = (array(list(map(sizes, axes))) for axes in (layout.shape, layout.strides))
         return [data, f.address_of(dtype.name.encode() + b"\0"), size, len(layout.shape), shape, strides]
 
-    buffers = [
-        describe(
-            pointers[i].at(sizes(layout.offset * dtype.itemsize), BYTE),
-            dtype,
-            layout,
-            sizes(numel(layout.shape)),
-        )
-        for i, layout, dtype in places[: len(op.operands) if signature.measured else None]
-    ]
+    buffers = []
+    for buffer, layout, dtype in places[: len(op.operands) if signature.measured else None]:
+        data = pointers[buffer].at(sizes(layout.offset * dtype.itemsize), BYTE)
+        buffers.append(describe(data, dtype, layout, sizes(numel(layout.shape))))
     for type in signature.results if signature.measured else ():
         shape = tuple(calling.known_shape(type, sizes.symbols))
         buffers.append(describe(0, type.dtype, Strided(shape, (0,) * type.ndim), 0))
     absent = [0] * calling.BUFFER_WORDS
     table = array([word for i in signature.buffers for word in (absent if i is None else buffers[i])])
-    numbers = array(
-        [sizes(n).to(F64) if isinstance(n, Expr) else f.constant(n, F64) for n in signature.numbers]
-    )
-    callee = f.constant(calling.address_of(function)).to(POINTER)
-    status = f.call(callee, len(signature.buffers), table, numbers, returns=I32)
+    floats = [sizes(n).to(F64) if isinstance(n, Expr) else f.constant(n, F64) for n in signature.numbers]
+    numbers = array(floats)
+    status = f.call(_callee(f, function), len(signature.buffers), table, numbers, returns=I32)
     driver.tables.failures.append(("KernelError", f"{op.describe()}: {calling.C_FAILURE}"))
     driver.fail_if(status.ne(0), len(driver.tables.failures))
     for place, (result, axis) in zip(places[len(op.operands) :], signature.measured):
@@ -133,13 +128,11 @@ def _call_back(
     """`words` are the symbols' values, and then the buffers' addresses."""
     try:
         sizes = dict(zip(symbols, words[: len(symbols)]))
-        addresses = [words[len(symbols) + place.buffer] for place in places]
+        addresses, count = [words[len(symbols) + place.buffer] for place in places], len(op.operands)
         # The kernel, or a traceback through it, may outlive the workspace. So it sees only copies.
-        operands = [
-            _array_at(a, place, sizes).copy() for a, place in zip(addresses, places[: len(op.operands)])
-        ]
+        operands = [_array_at(a, place, sizes).copy() for a, place in zip(addresses, places[:count])]
         results = calling.call_kernel(function, op, operands, sizes)
-        for address, place, result in zip(addresses[len(operands) :], places[len(operands) :], results):
+        for address, place, result in zip(addresses[count:], places[count:], results):
             _array_at(address, place, sizes)[...] = result
     except BaseException as error:
         error.add_note(f"in the kernel of {op.describe()}")
@@ -155,6 +148,5 @@ def _array_at(address: int, place: _Place, sizes: Mapping[str, int]) -> np.ndarr
         return np.empty(shape, place.dtype)
     first = (ctypes.c_char * itemsize).from_address(address + evaluate(layout.offset, sizes) * itemsize)
     strides = [evaluate(stride, sizes) * itemsize for stride in layout.strides]
-    return np.lib.stride_tricks.as_strided(
-        np.frombuffer(memoryview(first), f"V{itemsize}"), shape, strides
-    ).view(place.dtype)
+    raw = np.frombuffer(memoryview(first), f"V{itemsize}")
+    return np.lib.stride_tricks.as_strided(raw, shape, strides).view(place.dtype)

@@ -26,9 +26,8 @@ def plan_memory(ops: Sequence[Op], placed: Collection[Value], outlive: Collectio
     last_use = {value: op for op in ops for value in (*op.results, *op.operands)}
     free: list[int] = []
     for op in ops:
-        ending = [
-            v for v in dict.fromkeys((*op.results, *op.operands)) if last_use[v] is op and v not in outlive
-        ]
+        touched = dict.fromkeys((*op.results, *op.operands))
+        ending = [value for value in touched if last_use[value] is op and value not in outlive]
         donors = {op.results[i]: op.operands[j] for i, j in op.attrs.get("inplace", ())}
         for value, size in zip(op.results, _result_bytes(op)):
             if value in placed:
@@ -55,11 +54,8 @@ def _take(plan: Plan, free: list[int], size: Size) -> int:
     """The slot that was freed last is the likeliest to be in cache. It may grow, but is not wasted."""
     recent = free[: -_CANDIDATES - 1 : -1]
     fitting = (slot for slot in recent if plan.slots[slot] == size)
-    roomy = (
-        slot
-        for slot in recent
-        if is_nonnegative(plan.slots[slot] - size) and is_nonnegative(8 * size - plan.slots[slot])
-    )
+    large = (slot for slot in recent if is_nonnegative(plan.slots[slot] - size))
+    roomy = (slot for slot in large if is_nonnegative(8 * size - plan.slots[slot]))
     growing = (slot for slot in recent if is_nonnegative(size - plan.slots[slot]))
     slot = next((slot for candidates in (fitting, roomy, growing) for slot in candidates), None)
     if slot is None:

@@ -59,9 +59,8 @@ class NativeRunner(Runner):
             Input(value.dtype, [n if isinstance(n, int) else -1 for n in value.shape], is_number)
             for value, is_number in zip(graph.inputs, self.numbers)
         ]
-        outputs = [
-            Output(v.dtype, v.type.ndim, late) for v, late in zip(graph.outputs, depends_on_data(graph))
-        ]
+        late = depends_on_data(graph)
+        outputs = [Output(value.dtype, value.type.ndim, flag) for value, flag in zip(graph.outputs, late)]
         arrays = [(_as_read(weights[name], view), width) for name, view, width in code.constants]
         linkage = Linkage(code.library, inputs, outputs, code.failures, arrays)
         if self.on_first_link and not (self._variants or code.host_steps):

@@ -26,10 +26,8 @@ def take_block(size: int) -> np.ndarray:
         return np.empty(size, np.uint8)
     try:
         for position in reversed(range(len(_blocks))):
-            if (
-                size <= _blocks[position].size <= size + size // 2
-                and _references(_blocks, position) == _UNUSED
-            ):
+            fits = size <= _blocks[position].size <= size + size // 2
+            if fits and _references(_blocks, position) == _UNUSED:
                 _blocks.append(_blocks.pop(position))
                 return _blocks[-1]
         block = np.empty(size + size // 8, np.uint8)

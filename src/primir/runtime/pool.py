@@ -68,6 +68,10 @@ def _update(how: str, pointer: Reg, value: Reg | int) -> Reg:
     return pointer.function.effect("atomic", I64, pointer, pointer.function.coerce(value, I64), detail=how)
 
 
+def _acquire(f: Function, lock: Reg) -> None:
+    f.call("PyThread_acquire_lock", lock, f.constant(1, I32), returns=I32)
+
+
 def _share_start(f: Function, thread: Reg) -> Reg:
     return (_word(f, _TASKS).load() * thread + pool_threads(f) - 1) / pool_threads(f)
 
@@ -93,13 +97,8 @@ def _define_work(module: Module) -> None:
 
         with f.loop_while(claim):
             end = (begin.get() + grain).apply("min", stop)
-            f.call(
-                _word(f, _FUNCTION).load(POINTER),
-                _word(f, _ARGUMENTS).load(POINTER),
-                begin.get(),
-                end,
-                thread,
-            )
+            function, arguments = _word(f, _FUNCTION).load(POINTER), _word(f, _ARGUMENTS).load(POINTER)
+            f.call(function, arguments, begin.get(), end, thread)
 
 
 def _define_worker(module: Module) -> None:
@@ -130,12 +129,7 @@ def _define_worker(module: Module) -> None:
                 with f.when(_read(ticket).ne(current)):
                     woken.set(1 - _update("xchg", sleeping, 0))
                 with f.when(woken.get().ne(0)):
-                    f.call(
-                        "PyThread_acquire_lock",
-                        _own(f, thread, _LOCK).load(POINTER),
-                        f.constant(1, I32),
-                        returns=I32,
-                    )
+                    _acquire(f, _own(f, thread, _LOCK).load(POINTER))
                 spins.set(0)
 
 
@@ -152,22 +146,16 @@ def _define_launch(module: Module) -> None:
     f = module.define("primir_launch", [POINTER, POINTER, I64, I64, I64])
     function, arguments, tasks, work, caller = f.parameters
     threads, alone = pool_threads(f), f.cell(1)
-    with (
-        f.when((threads > 1) & (tasks > 1) & (work >= MIN_PARALLEL_WORK)),
-        f.when(_read(_word(f, _BUSY)).eq(0)),
-    ):
+    worth_sharing = (threads > 1) & (tasks > 1) & (work >= MIN_PARALLEL_WORK)
+    with f.when(worth_sharing), f.when(_read(_word(f, _BUSY)).eq(0)):
         alone.set(_update("xchg", _word(f, _BUSY), 1))
     with f.when(alone.get().ne(0)):
         f.call(function, arguments, 0, tasks, caller)
         f.leave()
     # Small jobs are claimed in few pieces, since each claim is an atomic operation.
     claims = (work / (threads * MIN_PARALLEL_WORK)).apply("min", _CLAIMS_PER_SHARE).apply("max", 1) * threads
-    for index, value in (
-        (_FUNCTION, function),
-        (_ARGUMENTS, arguments),
-        (_TASKS, tasks),
-        (_GRAIN, (tasks + claims - 1) / claims),
-    ):
+    job = {_FUNCTION: function, _ARGUMENTS: arguments, _TASKS: tasks, _GRAIN: (tasks + claims - 1) / claims}
+    for index, value in job.items():
         _word(f, index).store(value)
     with f.loop(0, threads) as thread:
         _own(f, thread, _NEXT_TASK).store(_share_start(f, thread))
@@ -198,13 +186,7 @@ def _start_workers(f: Function, threads: Reg) -> None:
     _word(f, _STARTED).store(1)
     with f.loop(1, threads) as thread:
         lock = f.call("PyThread_allocate_lock", returns=POINTER)
-        f.call("PyThread_acquire_lock", lock, f.constant(1, I32), returns=I32)
+        _acquire(f, lock)
         _own(f, thread, _LOCK).store(lock)
-        f.call(
-            "pthread_create",
-            f.stack_array(I64, 1),
-            f.constant(0, POINTER),
-            f.address_of("worker"),
-            thread.to(POINTER),
-            returns=I32,
-        )
+        handle, defaults = f.stack_array(I64, 1), f.constant(0, POINTER)
+        f.call("pthread_create", handle, defaults, f.address_of("worker"), thread.to(POINTER), returns=I32)

@@ -45,9 +45,8 @@ def _python_api(name: str, returns: Any, *parameters: Any) -> Any:
 
 
 def _numpy_api() -> dict[str, int]:
-    get_pointer = _python_api(
-        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-    )
+    addresses = ctypes.POINTER(ctypes.c_void_p)
+    get_pointer = _python_api("PyCapsule_GetPointer", addresses, ctypes.py_object, ctypes.c_char_p)
     table = get_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     return {name: table[position] for name, position in _NUMPY_API.items()}
 
@@ -89,14 +88,13 @@ class Support:
     def borrow_team(self, openmp: ctypes.CDLL) -> ctypes.c_int64:
         """A switch. While it is on, jobs run on the threads of this OpenMP library instead of our own."""
         for word, name in ((pool.TEAM_MEMBER, "omp_get_thread_num"), (pool.TEAM_START, "GOMP_parallel")):
-            self._pool[word] = ctypes.cast(getattr(openmp, name), ctypes.c_void_p).value
-        return ctypes.c_int64.from_buffer(self._pool, 8 * pool.WANTS_TEAM)
+            self._pool[word] = ctypes.cast(getattr(openmp, name), ctypes.c_void_p).value or 0
+        return ctypes.c_int64.from_buffer(self._pool.data, 8 * pool.WANTS_TEAM)
 
     def builtin(self, table: np.ndarray, raise_failure: Callable[[int], None], *kept: object) -> Any:
         """The Python function for a program's entry table. It keeps `kept` alive."""
-        return self._new_function(
-            ctypes.addressof(self._method), (table, take_block, raise_failure, kept), None
-        )
+        owner = (table, take_block, raise_failure, kept)
+        return self._new_function(ctypes.addressof(self._method), owner, None)
 
 
 _instances: list[Support] = []

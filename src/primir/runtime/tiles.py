@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from primir.ir import Op
 from primir.kernels import dialect
 from primir.kernels.abi import TASK_SIGNATURE
@@ -24,9 +26,8 @@ def run_tiles(driver: Driver, op: Op, operands: list[Buffer], results: list[Reg]
     named = [isinstance(buffer, Constant) and cut is None for buffer, cut in zip(operands, op.attrs["cuts"])]
     passed = [driver.pointer(buffer) for buffer, is_named in zip(operands, named) if not is_named] + results
     symbols = [name for name in symbols_of(op) if name in driver.sizes.symbols]
-    function, work = _define_task(
-        driver, op, [b if flag else None for b, flag in zip(operands, named)], symbols
-    )
+    weights = [buffer if is_named else None for buffer, is_named in zip(operands, named)]
+    function, work = _define_task(driver, op, weights, symbols)
     values = [driver.workspace, driver.constants, *passed, *(driver.sizes.symbols[name] for name in symbols)]
     chunks, threads = driver.sizes(op.attrs["chunks"]), pool_threads(driver.function)
     whole = work * ceil_div(op.attrs["extent"], op.attrs["step"])
@@ -42,7 +43,7 @@ def _define_task(outer: Driver, op: Op, weights: list[Buffer | None], symbols: l
     module, (body,) = outer.generator.module, op.regions
     f = module.define(module.fresh_name("tiles"), TASK_SIGNATURE)
     arguments, begin, end, thread = f.parameters
-    words = (arguments.at(position) for position in range(1 << 30))
+    words = map(arguments.at, itertools.count())
     workspace, constants = next(words).load(POINTER), next(words).load(POINTER)
     buffers = [
         next(words).load(POINTER) if weight is None else weight
@@ -55,9 +56,8 @@ def _define_task(outer: Driver, op: Op, weights: list[Buffer | None], symbols: l
     def counting(rows: Reg) -> Sizes:
         return sizes.bound({str(count): rows}) if isinstance(count, Expr) else sizes
 
-    driver = outer.nested(
-        f, workspace, constants, counting(sizes(step if isinstance(step, int) else largest)), thread
-    )
+    most_rows = sizes(step if isinstance(step, int) else largest)
+    driver = outer.nested(f, workspace, constants, counting(most_rows), thread)
     emit = driver.prepare(body, op.results)
     first_result, tiles = len(op.operands), sizes(ceil_div(extent, step))
     with f.loop(begin, end) as chunk:
@@ -67,18 +67,15 @@ def _define_task(outer: Driver, op: Op, weights: list[Buffer | None], symbols: l
                 size = sizes(body.outputs[position - first_result].type.nbytes)
                 totals.append(driver.pointer(buffers[position]).at(chunk * size, BYTE))
                 f.call("memset", totals[-1], f.constant(0, I32), size, returns=POINTER)
-        bounds = (
-            (chunk * tiles / sizes(chunks), (chunk + 1) * tiles / sizes(chunks))
-            if totals
-            else (chunk, chunk + 1)
-        )
-        with f.loop(*bounds) as number:
+        if totals:
+            first, stop = chunk * tiles / sizes(chunks), (chunk + 1) * tiles / sizes(chunks)
+        else:
+            first, stop = chunk, chunk + 1
+        with f.loop(first, stop) as number:
             start = number * sizes(step)
             driver.sizes = counting((sizes(extent) - start).apply("min", sizes(step)))
-            parts = list(buffers)
-            for position, (value, cut, layout) in enumerate(
-                zip(op.operands + op.results, op.attrs["cuts"], layouts_of(op))
-            ):
+            parts, ports = list(buffers), zip(op.operands + op.results, op.attrs["cuts"], layouts_of(op))
+            for position, (value, cut, layout) in enumerate(ports):
                 if cut is not None:
                     offset = start * sizes(cut[1] * layout.strides[cut[0]])
                     parts[position] = driver.pointer(buffers[position]).at(offset, stored_type(value.dtype))

@@ -183,6 +183,16 @@ def test_batch_norm_modes_and_no_grad(compile):
         assert_close(twin.state_dict(), model.state_dict())
 
 
+def test_a_switch_of_the_grad_mode_outlasts_the_call(compile):
+    def function(x):
+        y = x * 2
+        torch.set_grad_enabled(False)
+        return y
+
+    with torch.enable_grad():
+        assert compile(function)(randn(2)).requires_grad and not torch.is_grad_enabled()
+
+
 def test_dropout_follows_the_seed(compile):
     dropout = compile(lambda x: (torch.dropout(x, 0.25, True), torch.dropout(x, 0.25, True)))
     x = torch.ones(4000, requires_grad=True)

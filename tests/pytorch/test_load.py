@@ -55,3 +55,16 @@ def test_buffers_that_change_are_further_outputs(functional):
 def test_only_exported_programs_load():
     with pytest.raises(pr.ArgumentTypeError, match=r"torch\.export"):
         primir.torch.load(Block())
+
+
+def test_sizes_outside_the_exported_range_are_refused():
+    class Branch(torch.nn.Module):
+        def forward(self, x):
+            return x * 2 if 4 < x.shape[0] < 9 else x
+
+    shapes = [{0: torch.export.Dim("n", min=5, max=8)}]
+    program = primir.torch.load(torch.export.export(Branch(), (torch.ones(6),), dynamic_shapes=shapes))
+    assert program(np.ones(8, np.float32)).sum() == 16
+    for size in (4, 9):
+        with pytest.raises(pr.ShapeError, match="exported for other sizes"):
+            program(np.ones(size, np.float32))

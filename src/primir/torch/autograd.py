@@ -27,7 +27,7 @@ from primir.torch.tensors import from_array, to_array
 from primir.torch.threads import team_switch
 from primir.transforms import pullback
 from primir.transforms.decompose import Decompose
-from primir.transforms.derivative_regions import select, spread
+from primir.transforms.regions import select, spread
 
 Flags = tuple[bool, ...]
 
@@ -72,11 +72,11 @@ class Differentiable:
 
     def forward(self, ctx: Any, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         count, ctx.loss, ctx.gradients, kept = len(self.differentiable), self.loss, None, []
-        if self.loss is None:
+        if ctx.loss is None:
             results = run(self._part(self._forward_keeping)[0], inputs)
             kept = results[count:]
         else:
-            runner, ctx.reached = self._part(self._joint, self.loss)
+            runner, ctx.reached = self._part(self._joint, ctx.loss)
             results = run(runner, inputs)
             ctx.gradients = results[count:]
         ctx.save_for_backward(*inputs, *kept)

@@ -33,7 +33,7 @@ def import_program(exported: ExportedProgram) -> Graph:
     }
     placeholders = exported.graph.find_nodes(op="placeholder")
     with torch.enable_grad(), Capture() as capture:
-        sizes = _Sizes(capture)
+        sizes = _Sizes(capture, exported.range_constraints)
         inputs = [_input(capture, sizes, spec, node.meta["val"]) for spec, node in zip(specs, placeholders)]
         with capture.running():
             results = LineInterpreter(exported.graph_module).run(*inputs)
@@ -47,8 +47,8 @@ def import_program(exported: ExportedProgram) -> Graph:
 class _Sizes:
     """The exported program's symbolic sizes, made again in a capture."""
 
-    def __init__(self, capture: Capture) -> None:
-        self.symbols = capture.symbols
+    def __init__(self, capture: Capture, ranges: dict[sympy.Symbol, Any]) -> None:
+        self.symbols, self.ranges = capture.symbols, ranges
         self.known: dict[sympy.Symbol, torch.SymInt] = {}
 
     def __call__(self, size: Any) -> Any:
@@ -58,7 +58,16 @@ class _Sizes:
         for variable in sorted(expression.free_symbols - self.known.keys(), key=str):
             hint = int(size.node.shape_env.backed_var_to_val[variable])
             self.known[variable] = self.symbols.new_size(str(variable), hint)
+            self._bound(variable)
         return sympy.lambdify(list(self.known), expression)(*self.known.values())
+
+    def _bound(self, variable: sympy.Symbol) -> None:
+        if (bounds := self.ranges.get(variable)) is not None:
+            # Export gives 2 as the least size even where 1 works.
+            torch._check(int(bounds.lower) <= 2 or self.known[variable] >= int(bounds.lower))
+            torch._check(
+                not isinstance(bounds.upper, sympy.Integer) or self.known[variable] <= int(bounds.upper)
+            )
 
 
 def _input(capture: Capture, sizes: _Sizes, spec: Any, example: Any) -> Any:

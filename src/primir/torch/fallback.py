@@ -22,8 +22,8 @@ from primir.ops.operator import declare
 from primir.ops.registry import extended
 from primir.torch.symbols import SYMBOLIC
 from primir.torch.tensors import from_array, tensors_in, to_array
-from primir.transforms.derivative_regions import select, spread
 from primir.transforms.forward import Tangents
+from primir.transforms.regions import select, spread
 from primir.transforms.reverse import Backward
 
 if TYPE_CHECKING:

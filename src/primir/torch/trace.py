@@ -36,10 +36,12 @@ class Trace:
     def __init__(
         self, function: Callable[[list[torch.Tensor]], Any], arguments: Sequence[Argument], backend: str
     ) -> None:
+        grad_enabled = torch.is_grad_enabled()
         with Capture() as capture:
             fakes = [capture.add_input(tensor, name, dynamic) for name, tensor, dynamic in arguments]
             with capture.running():
                 returned = function(fakes)
+            self._switches_grad_mode = torch.is_grad_enabled() != grad_enabled
             self._leaves, self._tree = tree_flatten(returned)
             self._holders = [x for x in self._leaves if not isinstance(x, (torch.Tensor, *SYMBOLIC, *_PLAIN))]
             """Objects of other classes, which are copied with real tensors in place of the fake ones."""
@@ -122,7 +124,10 @@ class Trace:
         for position, output in self._writes.items():
             with torch.set_grad_enabled(position in self._recorded):
                 tensors[position].copy_(outputs[output])
-        return self._assembled([self._result(result, tensors, outputs) for result in self._results], outputs)
+        results = [self._result(result, tensors, outputs) for result in self._results]
+        if self._switches_grad_mode:
+            torch.set_grad_enabled(not torch.is_grad_enabled())
+        return self._assembled(results, outputs)
 
     def _result(
         self, result: Result, inputs: list[torch.Tensor], outputs: list[torch.Tensor]

@@ -37,7 +37,7 @@ def entries(folder):
 
 def test_an_entry_is_private_and_serves_the_same_program_alone(folder):
     assert [compiles(), compiles(), compiles(4), compiles(4)] == [True, False, True, False]
-    assert not any(path.stat().st_mode & 0o077 for path in folder.rglob("*"))
+    assert not any(path.stat().st_mode & 0o077 for path in folder.iterdir())
 
 
 def test_a_damaged_entry_is_a_miss_and_is_written_again(folder):

@@ -82,7 +82,7 @@ def run_chain(length):
 
 def run_concat(count):
     pieces = [np.full((2, i % 3), float(i)) for i in range(count)]
-    types = [pr.TensorType(f"2, n{i}", "float64") for i in range(count)]
+    types = [pr.TensorType(f"2, n{count}_{i}", "float64") for i in range(count)]
     np.testing.assert_equal(pr.trace(lambda xs: pr.concat(xs, 1), types)(*pieces), np.concatenate(pieces, 1))
 
 

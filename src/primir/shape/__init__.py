@@ -20,6 +20,7 @@ from primir.shape.size import (
     substitute,
     symbol,
     symbols_in,
+    total,
 )
 
 __all__ = [
@@ -45,4 +46,5 @@ __all__ = [
     "substitute",
     "symbol",
     "symbols_in",
+    "total",
 ]

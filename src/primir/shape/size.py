@@ -131,6 +131,11 @@ def symbols_in(sizes: Iterable[Any]) -> frozenset[str]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Expr)))
 
 
+def total(sizes: Iterable[Size]) -> Size:
+    """Their sum, in linear time."""
+    return _polynomial(term for size in sizes for term in _terms(size))
+
+
 def ceil_div(a: Size, b: Size) -> Size:
     return (a + b - 1) // b
 

@@ -14,7 +14,7 @@ from primir.ops.dim import to_shape
 from primir.ops.operator import declare
 from primir.ops.registry import operators, public
 from primir.ops.tensor import Tensor, as_tensor, filled
-from primir.shape import Relation, Shape, Size, max_size, min_size, normalize_axes, normalize_axis
+from primir.shape import Relation, Shape, Size, max_size, min_size, normalize_axes, normalize_axis, total
 
 ops = declare(__file__)
 reshape, permute_dims, broadcast_to = ops.reshape, ops.permute_dims, ops.broadcast_to
@@ -210,7 +210,7 @@ def _(arrays: list[TensorType], *, axis: int) -> TensorType:
             "the arrays must have one rank and one dtype"
         )
     shape = same_shape([x.with_size(axis, 0).shape for x in arrays], "sizes off the joined axis must agree")
-    return arrays[0].with_shape(shape).with_size(axis, sum(x.shape[axis] for x in arrays))
+    return arrays[0].with_shape(shape).with_size(axis, total(x.shape[axis] for x in arrays))
 
 
 concat.identity(lambda arrays, *, axis: len(arrays) == 1)

@@ -44,7 +44,7 @@ def test_minilm_matches_onnx_runtime_with_nothing_on_the_path(tmp_path, monkeypa
 
 
 def test_help_loads_no_compiler():
-    code = "import sys, primir.cli; assert not {'numpy', 'llvmlite', 'onnx'} & sys.modules.keys()"
+    code = "import sys, primir.cli.app; assert not {'numpy', 'llvmlite', 'onnx'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -172,3 +172,15 @@ def test_a_plugin_declares_the_ops_that_a_file_needs(tmp_path):
     command = "-m primir.cli run model.primir --plugin mine.py --input x=x.npy -o out.npz"
     subprocess.run([sys.executable, *command.split()], check=True, cwd=tmp_path)
     np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["output"], 2 * X)
+
+
+def test_a_warm_run_loads_no_compiler(primir):
+    code = (
+        "import atexit, sys, primir.cli; "
+        "atexit.register(lambda: print({'onnx', 'primir.ops'} & sys.modules.keys())); primir.cli.main()"
+    )
+    command = "run dense.onnx --input x=x.npy -o"
+    assert primir(f"{command} cold.npz")[0] == 0
+    warm = subprocess.check_output([sys.executable, "-c", code, *command.split(), "warm.npz"], text=True)
+    assert warm.endswith("set()\n")
+    np.testing.assert_allclose(np.load("warm.npz")["y"], X @ W, rtol=1e-5)

@@ -32,7 +32,7 @@ def with_external_weight(location, **entries):
 
 
 def test_onnx_is_imported_on_first_use():
-    code = "import sys, primir.onnx, primir.cli; primir.load; assert 'onnx' not in sys.modules"
+    code = "import sys, primir.onnx, primir.cli.app; primir.load; assert 'onnx' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import primir as pr
-from primir import cli
+from primir.cli.app import app
 from tests.paddle_import import fuzz
 from tests.paddle_import.fixtures import FOLDER, assert_matches, calls, copy, document, ops_of
 
@@ -164,7 +164,7 @@ def test_damaged_files_give_a_program_or_an_error(tmp_path):
 
 
 def primir(*arguments):
-    result = CliRunner().invoke(cli.app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
 

@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import primir as pr
-from primir.cli import app
+from primir.cli.app import app
 
 T = pr.TensorType
 CASES = sorted(Path(__file__).with_name("passes").glob("*.txt"))

@@ -1,27 +1,24 @@
-"""The `primir` command. A command is one module, and imports the compiler only when it runs."""
+"""The `primir` command."""
 
+import atexit
+import gc
 import sys
 
-import typer
-
-from primir.cli import bench, convert, ops, opt, report, run, show
-from primir.cli.terminal import note
+from primir.cli import terminal
 from primir.errors import Error
-
-app = typer.Typer(
-    help="Compiles, runs and differentiates tensor programs and models.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for _command in (run.run, bench.bench, show.show, opt.opt, convert.convert, report.report, ops.ops):
-    app.command()(_command)
 
 
 def main() -> None:
+    # Collections during the imports and at exit would take a quarter of a short run.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    from primir.cli.app import app
+
     try:
         app(prog_name="primir")
     except Error as error:
-        note(f"error: {error}")
+        terminal.note(f"error: {error}")
         sys.exit(1)
+    finally:
+        gc.set_threshold(*thresholds)

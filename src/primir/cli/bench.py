@@ -1,7 +1,6 @@
 """`primir bench`."""
 
 from collections.abc import Callable
-from statistics import median
 from time import perf_counter
 from typing import Annotated
 
@@ -26,13 +25,16 @@ def bench(
     plugins: Plugins = None,
 ) -> None:
     """Times a model's loading, its first call and its later calls. Inputs that no file gives are made up."""
+    from statistics import median
+
+    from primir.cli.arrays import read_inputs
     from primir.cli.subject import Subject
 
     if profile and backend != "cpu":
         raise ArgumentError("--profile times native kernels, so it needs --backend cpu")
     load_plugins(plugins)
     start = perf_counter()
-    subject = Subject(model, inputs, shapes, grad, backend)
+    subject = Subject(model, read_inputs(inputs), shapes, grad, backend)
     loading = perf_counter() - start
     program, arguments = subject.program, subject.arguments()
     with working("compiling"):

@@ -19,6 +19,7 @@ def report(
     plugins: Plugins = None,
 ) -> None:
     """Writes an HTML page of a model's nodes, ops, kernels and timings. Missing inputs are made up."""
+    from primir.cli.arrays import read_inputs
     from primir.cli.subject import Subject
     from primir.explain.call import Call
     from primir.explain.reporting import write_report
@@ -26,7 +27,7 @@ def report(
     if output.suffix not in (".html", ".htm"):
         raise ArgumentError(f"the report is a .html file, not {str(output)!r}")
     load_plugins(plugins)
-    subject = Subject(model, inputs, shapes, grad)
+    subject = Subject(model, read_inputs(inputs), shapes, grad)
     with working("profiling"), writing(output):
         write_report(Call.of(subject.program, subject.arguments(), {}, model.name), output)
     say(f"wrote {output}")

@@ -26,13 +26,14 @@ def show(
     plugins: Plugins = None,
 ) -> None:
     """Prints a model's program as text that `primir opt` reads. Sizes that the options give are fixed."""
+    from primir.cli.arrays import read_inputs
     from primir.cli.subject import Subject
     from primir.frontend.lowering import lower
     from primir.frontend.passes import decompose
     from primir.ir.printer import format_graph
 
     load_plugins(plugins)
-    subject = Subject(model, inputs, shapes, grad, backend)
+    subject = Subject(model, read_inputs(inputs), shapes, grad, backend)
     with working(f"compiling to the stage {stage}"):
         program = subject.specialized()
         if stage is not Stage.imported:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from primir.cli.arrays import read_arrays
 from primir.cli.terminal import working
 from primir.errors import ArgumentError, OutOfMemoryError, ShapeError, suggestion
 from primir.frontend.files import load, reader_of
@@ -24,12 +23,12 @@ class Subject:
     def __init__(
         self,
         model: Path,
-        inputs: Sequence[str] | None,
+        given: dict[str, np.ndarray],
         shapes: Sequence[str] | None,
         grad: Sequence[str] | None = None,
         backend: str = "cpu",
     ) -> None:
-        self.given, self.shapes = _read_inputs(inputs or ()), dict(map(_parse_shape, shapes or ()))
+        self.given, self.shapes = given, dict(map(_parse_shape, shapes or ()))
         self.stated = set(self.shapes)
         """The names that --shape gives."""
         for name, array in self.given.items():
@@ -145,19 +144,3 @@ def _parse_shape(option: str) -> tuple[str, tuple[int, ...]]:
     if not name or not re.fullmatch(r"(\d{1,18}([,x]\d{1,18})*,?)?", text.replace(" ", ""), re.ASCII):
         raise ArgumentError(f"--shape takes NAME=1,3,224, not {option!r}")
     return name, tuple(map(int, re.findall(r"\d+", text)))
-
-
-def _read_inputs(options: Sequence[str]) -> dict[str, np.ndarray]:
-    given: dict[str, np.ndarray] = {}
-    for option in options:
-        # A name and a path may both hold an equals sign.
-        cuts = [(option[:i], option[i + 1 :]) for i, c in enumerate(option) if c == "="] + [("", option)]
-        name, path = next((cut for cut in cuts if Path(cut[1]).is_file()), cuts[0])
-        loaded = read_arrays(Path(path))
-        if isinstance(loaded, Mapping) == bool(name):
-            raise ArgumentError(f"--input takes NAME=FILE.npy or FILE.npz, not {option!r}")
-        arrays = loaded if isinstance(loaded, Mapping) else {name: loaded}
-        for name in arrays.keys() & given.keys():
-            raise ArgumentError(f"input {name!r} is given twice")
-        given |= arrays
-    return given

@@ -138,7 +138,7 @@ def _operand_axes(op: Op, axis: int) -> OperandAxes | None:
     count = len(op.operands)
     if (op.definition.forward or op.definition).traits >= {"elementwise"}:
         return (axis,) * count
-    if op.name == "sort_order" and axis < op.result.type.ndim - 1:
+    if op.name in ("sort_order", "sort_values") and axis < op.result.type.ndim - 1:
         return (axis,)
     if op.name in ("gather", "scatter"):
         # Past the indexed axes, the table's axes go along with those of what is read or written.

@@ -25,7 +25,7 @@ def flops(op: Op) -> Size:
         return 2 * op.result.type.numel * op.operands[0].shape[-1]
     if op.name == "scatter":
         return 0 if op.attrs["mode"] == "set" else op.operands[1].type.numel
-    if op.has("elementwise") or op.has("reduction") or op.name == "running_sum":
+    if op.has("elementwise") or op.has("reduction") or op.name in ("running_sum", "running_product"):
         return op.operands[0].type.numel * (2 if op.name == "fma" else 1)
     return 0
 

@@ -23,8 +23,8 @@ from primir.frontend import (
 )
 from primir.frontend.files import load
 from primir.frontend.jit import jit
+from primir.frontend.plain import plain
 from primir.frontend.program import Program, trace
-from primir.frontend.tracing import eager
 from primir.ir import TensorType, definitions, guard
 from primir.ir.types import DTYPES
 from primir.ops import Tensor
@@ -35,7 +35,7 @@ _ON_PROGRAMS = (editing, pass_manager, shapes, text, user_ops)
 
 
 def functions_of(namespace: str) -> dict[str, Any]:
-    return {name: eager(function) for name, function in exports[namespace].items()}
+    return {name: plain(function) for name, function in exports[namespace].items()}
 
 
 @cache

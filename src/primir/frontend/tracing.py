@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from primir.backends.reference import run_reference
 from primir.errors import ArgumentTypeError, Error
 from primir.frontend import size_numbers  # noqa: F401  (sets its hook)
+from primir.frontend.at_once import run_at_once
 from primir.frontend.nests import Tree, flatten, leaf_names, unique_names
 from primir.ir import Builder, Graph, TensorType, active_builder, current_builder
 from primir.ir.collector import collector_paused
@@ -103,6 +103,10 @@ def frozen_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.dtype == b.dtype and np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+
+
 class _Snapshots:
     """Copies each captured array as it is when used: the function may change it and use it again."""
 
@@ -111,14 +115,14 @@ class _Snapshots:
 
     def __call__(self, array: np.ndarray) -> np.ndarray:
         _, copy = self._seen.get(id(array), (None, None))
-        if copy is None or copy.shape != array.shape or copy.tobytes() != array.tobytes():
+        if copy is None or not _same_bits(copy, array):
             copy = frozen_copy(array)
             self._seen[id(array)] = (array, copy)
         return copy
 
 
 def eager(function: F, calls_user_code: bool = False) -> F:
-    """Outside a trace, the result is computed at once, on NumPy."""
+    """Outside a trace, the result is computed at once."""
 
     @functools.wraps(function, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -128,7 +132,7 @@ def eager(function: F, calls_user_code: bool = False) -> F:
             builder.captured = _Snapshots() if calls_user_code else lambda array: array
             leaves, tree = flatten(function(*args, **kwargs))
             graph = builder.finish([leaf.value for leaf in leaves if isinstance(leaf, Tensor)])
-        arrays = iter(run_reference(graph, [], {}))
+        arrays = iter(run_at_once(graph))
         return tree.unflatten([next(arrays) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
 
     return wrapper  # type: ignore[return-value]

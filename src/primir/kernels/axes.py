@@ -67,7 +67,7 @@ def _(op: Op, axis: int) -> OperandAxes:
     return (position if position >= 0 and source[position] != 1 else None,)
 
 
-@_maps("slice_axis", "concat", "running_sum")
+@_maps("slice_axis", "concat", "running_sum", "running_product")
 def _(op: Op, axis: int) -> OperandAxes | None:
     return None if axis == op.attrs["axis"] else (axis,) * len(op.operands)
 

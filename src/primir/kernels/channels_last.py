@@ -16,7 +16,7 @@ from primir.ops.tensor import Tensor
 from primir.rewrite import Rebuild
 from primir.shape import Shape
 
-_ALONG_AN_AXIS = ("concat", "slice_axis", "running_sum", "windows")
+_ALONG_AN_AXIS = ("concat", "slice_axis", "running_sum", "running_product", "windows")
 
 
 def channels_last(graph: Graph) -> Graph:
@@ -27,10 +27,8 @@ def _is_convolved(op: Op) -> bool:
     """Whether it presents a product that has a row for each pixel as (batch, channels, *space)."""
     if op.name != "permute_dims" or (rank := op.result.type.ndim) < 3:
         return False
-    view = view_of(op.operands[0])
-    return op.attrs["axes"] == (0, rank - 1, *range(1, rank - 1)) and bool(
-        view.ops and view.source.made_by("matmul")
-    )
+    view, channels_first = view_of(op.operands[0]), (0, rank - 1, *range(1, rank - 1))
+    return op.attrs["axes"] == channels_first and bool(view.ops and view.source.made_by("matmul"))
 
 
 def _moved(shape: Shape, axis: int) -> Shape:
@@ -53,10 +51,10 @@ class _ChannelsLast(Rebuild):
         attrs = dict(op.attrs)
         if "axis" in attrs:
             place = {old: new for new, old in enumerate(_moved(tuple(range(op.operands[0].type.ndim)), axis))}
-            along = attrs["axis"]
-            attrs["axis"] = (
-                tuple(sorted(map(place.__getitem__, along))) if op.has("reduction") else place[along]
-            )
+            if op.has("reduction"):
+                attrs["axis"] = tuple(sorted(place[old] for old in attrs["axis"]))
+            else:
+                attrs["axis"] = place[attrs["axis"]]
         if "shape" in attrs:
             attrs["shape"] = _moved(op.result.shape, result_axis)
         stored = [_stored(Tensor(value), axis).value for value in operands]
@@ -70,12 +68,8 @@ def _result_axis(op: Op, axis: int) -> int | None:
         return None
     source, shape = op.operands[0].shape, op.result.shape
     if op.name == "reshape":
-        kept = (
-            i
-            for i, size in enumerate(shape)
-            if size == source[axis] and numel(shape[:i]) == numel(source[:axis])
-        )
-        return next(kept, None)
+        equal = (i for i, size in enumerate(shape) if size == source[axis])
+        return next((i for i in equal if numel(shape[:i]) == numel(source[:axis])), None)
     if op.name == "permute_dims":
         return op.attrs["axes"].index(axis)
     if op.name == "windows":
@@ -92,8 +86,8 @@ def _stored(x: Tensor, axis: int) -> Tensor:
         return moveaxis(x, axis, -1)
     small = Tensor(spread.operands[0])
     small = reshape(small, (1,) * (x.ndim - small.ndim) + small.sizes)
-    is_strided = (
-        small.sizes[axis] != 1 and isinstance(small.type.numel, int) and numel(small.sizes[axis + 1 :]) != 1
-    )
+    is_strided = small.sizes[axis] != 1 and numel(small.sizes[axis + 1 :]) != 1
     moved = moveaxis(small, axis, -1)
-    return broadcast_to(copy.bind(moved) if is_strided else moved, _moved(x.sizes, axis))
+    if is_strided and isinstance(small.type.numel, int):
+        moved = copy.bind(moved)
+    return broadcast_to(moved, _moved(x.sizes, axis))

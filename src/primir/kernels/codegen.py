@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from primir.ir import Op
 from primir.kernels.dialect import layouts_of
@@ -10,7 +11,8 @@ from primir.kernels.frame import KernelSpec, Stage
 from primir.kernels.loop_ir import Module
 from primir.kernels.loops import concat_kernel, loop_kernel, scatter_kernel
 from primir.kernels.matmul import matmul_kernel
-from primir.kernels.sequential import running_sum_kernel, sort_order_kernel
+from primir.kernels.sequential import running_kernel
+from primir.kernels.sorting import sort_order_kernel, sort_values_kernel
 from primir.kernels.target import Target
 from primir.shape import symbols_in
 
@@ -19,7 +21,9 @@ GENERATORS: dict[str, Callable[[KernelSpec], list[Stage]]] = {
     "matmul": matmul_kernel,
     "concat": concat_kernel,
     "scatter": scatter_kernel,
-    "running_sum": running_sum_kernel,
+    "running_sum": partial(running_kernel, "sum"),
+    "running_product": partial(running_kernel, "prod"),
+    "sort_values": sort_values_kernel,
     "sort_order": sort_order_kernel,
 }
 
@@ -33,10 +37,8 @@ class Generator:
         """A kernel op's launches, and the symbols that its arguments end with."""
         key = _structure(op)
         if key not in self._known:
-            symbols = symbols_of(op)
-            spec = KernelSpec(
-                self.module, self.target, op.regions[0], layouts_of(op), symbols, op.attrs["packed"]
-            )
+            (body,), symbols = op.regions, symbols_of(op)
+            spec = KernelSpec(self.module, self.target, body, layouts_of(op), symbols, op.attrs["packed"])
             self._known[key] = GENERATORS[op.attrs["kernel_name"]](spec), symbols
         return self._known[key]
 

@@ -13,7 +13,10 @@ from primir.shape import Size
 ops = declare(__file__, "internal")
 kernel, copy, tile = ops.kernel, ops.copy, ops.tile
 
-KERNEL_NAMES = ("loop", "matmul", "concat", "scatter", "running_sum", "sort_order", "host")
+SORTS = ("sort_order", "sort_values")
+# Kernels of their own kind, which can still compute what they read at an index of their choice.
+SOLO_KERNELS = ("concat", "scatter", "running_sum", "running_product", *SORTS)
+KERNEL_NAMES = ("loop", "matmul", *SOLO_KERNELS, "host")
 
 
 class KernelKey(NamedTuple):
@@ -37,20 +40,23 @@ def _(
     ]
 
 
+def _is_kernel_key(key: object) -> bool:
+    if not isinstance(key, tuple) or len(key) != len(KernelKey._fields):
+        return False
+    return all(isinstance(part, str) for part in key) and KernelKey(*key).dtype in DTYPES
+
+
+def _with_named_key(attrs: dict[str, Any]) -> dict[str, Any]:
+    return attrs | {"kernel_key": KernelKey(*attrs["kernel_key"])}
+
+
 def _verify_kernel(op: Op) -> None:
-    (body,), key = op.regions, op.attrs["kernel_key"]
+    (body,), name, key = op.regions, op.attrs["kernel_name"], op.attrs["kernel_key"]
     if find_definition(op.attrs["op_name"]) is None:
         raise VerifyError(f"its op_name {op.attrs['op_name']!r} is not an op")
-    if op.attrs["kernel_name"] not in KERNEL_NAMES:
-        raise VerifyError(
-            f"its kernel_name {op.attrs['kernel_name']!r} is not one of {', '.join(KERNEL_NAMES)}"
-        )
-    if (
-        not isinstance(key, tuple)
-        or len(key) != len(KernelKey._fields)
-        or not all(isinstance(part, str) for part in key)
-        or KernelKey(*key).dtype not in DTYPES
-    ):
+    if name not in KERNEL_NAMES:
+        raise VerifyError(f"its kernel_name {name!r} is not one of {', '.join(KERNEL_NAMES)}")
+    if not _is_kernel_key(key):
         raise VerifyError(f"its kernel_key {key!r} is not a backend, a layout and a dtype")
     if body.input_types != [value.type for value in op.operands]:
         raise VerifyError("its operands do not match its body's inputs")
@@ -58,11 +64,11 @@ def _verify_kernel(op: Op) -> None:
         raise VerifyError("it needs one stride per axis of each operand and result")
 
 
+kernel.definition.attach("parsed_attrs", _with_named_key)
 kernel.definition.attach("verify", _verify_kernel)
 
 
 def layouts_of(op: Op) -> list[Strided]:
     """The layout of each operand, and then of each result, of a kernel or a tile group."""
-    return [
-        Strided(value.shape, strides) for value, strides in zip(op.operands + op.results, op.attrs["strides"])
-    ]
+    shapes = (value.shape for value in op.operands + op.results)
+    return list(map(Strided, shapes, op.attrs["strides"]))

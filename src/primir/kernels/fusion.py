@@ -14,6 +14,7 @@ from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 from primir.ir import Graph, Op, Value
+from primir.kernels.dialect import SOLO_KERNELS, SORTS
 from primir.kernels.indices import Fold, View, keeps_order, spread_by, view_of
 from primir.shape import Size, estimate
 
@@ -21,9 +22,6 @@ from primir.shape import Size, estimate
 _MAX_OPS = 160
 _MAX_BUFFERS = 24
 _MAX_CHOICES = 3
-
-# Kernels of their own kind, which can still compute what they read at an index of their choice.
-SOLO_KERNELS = ("concat", "scatter", "running_sum", "sort_order")
 
 
 @dataclass(eq=False)
@@ -68,7 +66,7 @@ def reads_memory(op: Op, position: int) -> bool:
     """Whether the op needs that operand in a buffer."""
     if is_fusible(op):
         return op.name == "gather" and position == 0
-    return op.name not in SOLO_KERNELS or op.name == "sort_order"
+    return op.name not in SOLO_KERNELS or op.name in SORTS
 
 
 def _is_choice(concat: Op, users: Mapping[Value, list[Op]]) -> bool:

@@ -12,6 +12,7 @@ from primir.errors import UnsupportedError, requirement_error
 from primir.ir import Graph, Op, Value
 from primir.kernels.abi import OUT_OF_MEMORY
 from primir.kernels.codegen import Generator
+from primir.kernels.dialect import SORTS
 from primir.kernels.elements import stored_type
 from primir.kernels.indices import Sizes, Strided, view_of
 from primir.kernels.loop_ir import BYTE, I64, POINTER, Function, Reg
@@ -21,7 +22,7 @@ from primir.runtime.host_steps import HostStep, emit_host_step
 from primir.runtime.memory import Plan, plan_memory
 from primir.runtime.pool import MIN_PARALLEL_WORK
 from primir.runtime.workspace import ALIGNMENT, MAX_BLOCKS, thread_blocks
-from primir.shape import Relation, Size, is_nonnegative, substitute
+from primir.shape import Relation, Size, is_nonnegative, substitute, total
 
 # By the op that failed: the name of the error's class, and its cause.
 _FAILURES = {
@@ -57,10 +58,12 @@ class Tables:
     def codes(self, ops: Sequence[Op]) -> int:
         """The first of the consecutive error codes of `ops`."""
         for op in ops:
-            kind, cause = _FAILURES.get(op.name) or (
-                type(requirement_error(op.attrs["message"])).__name__,
-                f"{op.attrs['message']} (needs {relation_of(op.attrs)})",
-            )
+            if op.name in _FAILURES:
+                kind, cause = _FAILURES[op.name]
+            else:
+                message = op.attrs["message"]
+                kind = type(requirement_error(message)).__name__
+                cause = f"{message} (needs {relation_of(op.attrs)})"
             self.failures.append((kind, f"{op.describe()}: {cause}"))
         return len(self.failures) - len(ops) + 1
 
@@ -93,8 +96,8 @@ class Driver:
         self.blocks = 1
         """How many of the workspace's blocks are in use. The first is the entry's."""
         self.thread, self.depth = function.constant(0), 0
-        self.work: Size = 0
-        """Roughly the cycles of all that has been launched."""
+        self.work: list[Size] = []
+        """Roughly the cycles of each launch so far."""
         self._arguments: dict[int, Reg] = {}
 
     def graph(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Reg | None]) -> list[Reg]:
@@ -118,9 +121,7 @@ class Driver:
 
         def emit(inputs: Sequence[Buffer], outputs: Sequence[Reg | None]) -> list[Reg]:
             buffers: dict[Value, Buffer] = dict(zip(graph.inputs, inputs, strict=True))
-            buffers.update(
-                {value: output for value, output in zip(graph.outputs, outputs) if output is not None}
-            )
+            buffers |= {value: output for value, output in zip(graph.outputs, outputs) if output is not None}
             for ops, plan in zip(segments, plans):
                 buffers.update(first if plan is plans[0] else self.place(plan))
                 for op in ops:
@@ -148,8 +149,8 @@ class Driver:
     def reserve(self, slots: Sequence[Size]) -> list[Reg]:
         if not slots:
             return []
-        *offsets, total = self.offsets(slots)
-        block = self.block(total)
+        *offsets, end = self.offsets(slots)
+        block = self.block(end)
         return [block.at(offset, BYTE) for offset in offsets]
 
     def block(self, size: Reg) -> Reg:
@@ -179,14 +180,12 @@ class Driver:
         if op.name == "weight":
             buffers[op.result] = Constant(op.attrs["name"])
         elif op.name == "constant":
-            buffers[op.result] = self.function.address_of(
-                op.definition.apply("reference", [], op.attrs).tobytes()
-            )
+            array = op.definition.apply("reference", [], op.attrs)
+            buffers[op.result] = self.function.address_of(array.tobytes())
         else:
             emit = getattr(self, f"_{op.name}", None) or op.definition.rules["driver"].__get__(self)
-            emit(
-                op, [buffers[value] for value in op.operands], [self.pointer(buffers[v]) for v in op.results]
-            )
+            results = [self.pointer(buffers[value]) for value in op.results]
+            emit(op, [buffers[value] for value in op.operands], results)
 
     def arguments(self, values: Sequence[Reg | int]) -> Reg:
         """An array of words that lasts until the next call of this method."""
@@ -207,7 +206,7 @@ class Driver:
     def launch(
         self, function: str, arguments: Reg, tasks: Size, work: Size, serial: Reg | None = None
     ) -> None:
-        self.work = self.work + work
+        self.work.append(work)
         if tasks == 1 or is_nonnegative(MIN_PARALLEL_WORK - 1 - work):
             if tasks != 0:
                 self.function.call(function, arguments, 0, self.sizes(tasks), self.thread)
@@ -225,11 +224,10 @@ class Driver:
             return
         if op.attrs["packed"]:
             view = view_of(next(inner for inner in body.ops if inner.name == "matmul").operands[1])
-            weight = operands[body.inputs.index(view.source)]
+            position = body.inputs.index(view.source)
+            weight = operands[position]
             assert isinstance(weight, Constant)
-            operands[body.inputs.index(view.source)] = Constant(
-                weight.name, view.strided(), op.attrs["packed"]
-            )
+            operands[position] = Constant(weight.name, view.strided(), op.attrs["packed"])
         if op.attrs["kernel_name"] != "concat":
             self._run_stages(op, operands, results, {})
             return
@@ -251,10 +249,9 @@ class Driver:
         in_place = base in body.inputs and operands[body.inputs.index(base)] is results[0]
         # A scatter's first stage copies its base.
         for stage in stages[in_place:]:
-            self.launch(
-                stage.function, arguments, substitute(stage.tasks, sums), substitute(stage.work, sums)
-            )
-        if checks or op.attrs["kernel_name"] == "sort_order":
+            tasks, work = substitute(stage.tasks, sums), substitute(stage.work, sums)
+            self.launch(stage.function, arguments, tasks, work)
+        if checks or op.attrs["kernel_name"] in SORTS:
             self.stop_on_failure()
 
     def _require(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
@@ -267,9 +264,8 @@ class Driver:
 
     def _cond(self, op: Op, operands: list[Buffer], results: list[Reg]) -> None:
         f, sizes, blocks = self.function, self.sizes, self.blocks
-        for branch, region in zip(
-            (f.when(self.pointer(operands[0]).load(BYTE).ne(0)), f.otherwise()), op.regions
-        ):
+        predicate = self.pointer(operands[0]).load(BYTE).ne(0)
+        for branch, region in zip((f.when(predicate), f.otherwise()), op.regions):
             with branch:
                 self.graph(region, operands[1:], results)
             self.sizes, self.blocks = sizes, blocks
@@ -307,9 +303,8 @@ class Driver:
 
     def _poll(self, step: Reg) -> None:
         """Lets Ctrl-C end a long loop."""
-        mask = (
-            _LIGHT_STEPS_PER_POLL - 1 if isinstance(self.work, int) and self.work < MIN_PARALLEL_WORK else 0
-        )
+        is_light = is_nonnegative(MIN_PARALLEL_WORK - 1 - total(self.work))
+        mask = _LIGHT_STEPS_PER_POLL - 1 if is_light else 0
         with self.function.when((step & mask).eq(mask), rare=bool(mask)):
             self.function.call("primir_poll", self.workspace)
             self.stop_on_failure()

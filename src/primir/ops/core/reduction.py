@@ -41,7 +41,7 @@ def accumulator(x: Any, dtype: Any = None) -> Tensor:
     return cast(x, to_dtype(dtype))
 
 
-def _widely(function: Callable[..., Any]) -> Callable[..., np.ndarray]:
+def widely(function: Callable[..., Any]) -> Callable[..., np.ndarray]:
     def reference(x: np.ndarray, **attrs: Any) -> np.ndarray:
         wide = x.astype(FLOAT64) if is_float(x.dtype) else x
         return np.asarray(function(wide, **attrs)).astype(x.dtype)
@@ -56,7 +56,7 @@ def _accumulating(op: Operator, function: Callable[..., Any]) -> None:
 
     op.shape(lambda x, *, axis, keepdims: x.with_shape(reduced_shape(x.shape, axis, keepdims)))
     op.identity(lambda x, *, axis, keepdims: not axis)
-    op.reference(_widely(function))
+    op.reference(widely(function))
     op.contents(function)
 
 
@@ -88,7 +88,7 @@ def _selecting(op: Operator, function: Callable[..., Any]) -> None:
 
     op.identity(lambda x, *, axis, keepdims: not axis)
     op.shape(lambda x, *, axis, keepdims: x.with_shape(reduced_shape(x.shape, axis, keepdims)))
-    op.reference(_widely(lambda x, **attrs: function(x, initial=extreme(x.dtype, op is min), **attrs)))
+    op.reference(widely(lambda x, **attrs: function(x, initial=extreme(x.dtype, op is min), **attrs)))
 
 
 _accumulating(sum, np.sum)
@@ -113,7 +113,7 @@ def _(dx: Tensor, x: Tensor, y: Tensor, *, axis: Axes, keepdims: bool) -> Tensor
 
 
 running_sum.shape(lambda x, *, axis: x)
-running_sum.reference(_widely(np.cumsum))
+running_sum.reference(widely(np.cumsum))
 running_sum.transpose(lambda ct, x, *, axis: flip(running_sum(flip(ct, axis), axis), axis))
 
 

@@ -2,28 +2,31 @@
 
 from typing import Any
 
+import numpy as np
+
 from primir.errors import ArgumentError
 from primir.ir import user_line
 from primir.ops.core.control import scan_tensors
-from primir.ops.core.reduction import accumulator, running_sum
-from primir.ops.core.views import moveaxis, pad_axis
+from primir.ops.core.reduction import accumulator, running_sum, widely
+from primir.ops.core.views import moveaxis, pad_axis, slice_axis
 from primir.ops.library.indexing import along
 from primir.ops.operator import Operator, declare
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, filled
 
 running_product = declare(__file__).running_product
+running_product.shape(lambda x, *, axis: x)
+running_product.reference(widely(np.cumprod))
 
 
-@running_product.decomposition
-def _(x: Tensor, *, axis: int) -> Tensor:
+@running_product.jvp
+def _(dx: Tensor, x: Tensor, y: Tensor, *, axis: int) -> Tensor:
     # Nothing here divides, so derivatives of any order are right at zeros.
-    factors = moveaxis(x, axis, 0)
-    one = filled(x.type.with_shape(factors.sizes[1:]), 1)
-    _, products = scan_tensors(
-        lambda product, factor: [product * factor] * 2, [one], [factors], x.sizes[axis]
-    )
-    return moveaxis(products, 0, axis)
+    before = slice_axis(pad_axis(y, axis, 1, 0, 1), axis, 0, 1, x.sizes[axis])
+    steps = [moveaxis(t, axis, 0) for t in (x, before * dx)]
+    zero = filled(x.type.with_shape(steps[0].sizes[1:]), 0)
+    _, tangents = scan_tensors(lambda t, factor, term: [t * factor + term] * 2, [zero], steps, x.sizes[axis])
+    return moveaxis(tangents, 0, axis)
 
 
 def _cumulative(running: Operator, x: Tensor, axis: int | None, initial: int | None) -> Tensor:

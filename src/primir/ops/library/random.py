@@ -13,11 +13,12 @@ from primir.errors import ArgumentError, ArgumentTypeError
 from primir.ir import is_float, is_integer, to_dtype, user_line
 from primir.ir.types import FLOAT32, FLOAT64, INT64
 from primir.ops.core.elementwise import bitcast, cos, log, sqrt, truncate_divide, where
-from primir.ops.core.reduction import sort_order
+from primir.ops.core.reduction import sum
 from primir.ops.core.sources import iota
 from primir.ops.core.views import broadcast_to, moveaxis, numel, reshape, stack
 from primir.ops.dim import to_shape, to_size
 from primir.ops.library.indexing import take, take_along_axis
+from primir.ops.library.sorting import sort_values
 from primir.ops.operator import declare
 from primir.ops.promotion import cast
 from primir.ops.registry import public
@@ -162,13 +163,26 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = "int32"
     return cast(low + cast(draw - truncate_divide(draw, span) * span, INT64), dtype)
 
 
+def _shuffled(key: Any, shape: Shape) -> Tensor:
+    """Sorts random words whose low bits hold their own positions, which is quicker than `sort_order`."""
+    width = cast(sum((1 << iota(62)) < shape[-1]), _UINT64)
+    high = bits(key, shape, _UINT64) >> width
+
+    def mixed(low: Tensor, high: Tensor) -> Tensor:
+        """Its own inverse. Two words that tie in their high bits then come in either order equally often."""
+        return (low ^ high) & ((1 << width) - 1)
+
+    words = sort_values((high << width) | mixed(cast(iota(shape[-1]), _UINT64), high))
+    return cast(mixed(words, words >> width), INT64)
+
+
 @public("random")
 def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> Tensor:
     """`x` shuffled along `axis`, or `arange(x)` for an integer. With `independent`, each line differs."""
     if not getattr(x, "ndim", isinstance(x, list | tuple | range)):
-        return sort_order(bits(key, to_size(x), _UINT64))
+        return _shuffled(key, (to_size(x),))
     x = as_tensor(x)
     lines = moveaxis(x, axis, -1).sizes
     if independent:
-        return take_along_axis(x, moveaxis(sort_order(bits(key, lines, _UINT64)), -1, axis), axis)
+        return take_along_axis(x, moveaxis(_shuffled(key, lines), -1, axis), axis)
     return take(x, permutation(key, lines[-1]), axis)

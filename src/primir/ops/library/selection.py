@@ -8,6 +8,7 @@ from primir.ops.core.gather import scatter
 from primir.ops.core.reduction import running_sum, sort_order
 from primir.ops.core.views import broadcast_to, concat, reshape, stack
 from primir.ops.library.indexing import flattened, nonzero
+from primir.ops.library.sorting import sort_values
 from primir.ops.promotion import cast
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor, filled
@@ -41,7 +42,7 @@ def run_starts(x: Tensor, equal_nan: bool = False) -> Tensor:
 
 def _distinct(x: Tensor, equal_nan: bool) -> UniqueAll:
     order = sort_order(flattened(x))
-    ascending = flattened(x)[order]
+    ascending = sort_values(flattened(x))
     is_start = run_starts(ascending, equal_nan)
     (starts,) = nonzero(is_start)
     inverse = scatter(filled(order.type, 0), running_sum(cast(is_start, INT64), 0) - 1, [order], "set")

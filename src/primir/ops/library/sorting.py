@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from primir.errors import ArgumentError, ShapeError
 from primir.ir import user_line
 from primir.ir.types import INT64
@@ -19,7 +21,8 @@ from primir.ops.registry import exports, public
 from primir.ops.tensor import Tensor, as_tensor, filled
 from primir.shape import Size
 
-top_order = declare(__file__).top_order
+ops = declare(__file__)
+sort_values, top_order = ops.sort_values, ops.top_order
 
 # Up to this many, a pass for each element taken is cheaper than sorting.
 _MAX_PICKED = 64
@@ -43,7 +46,13 @@ def argsort(x: Any, axis: int | None = -1, *, descending: bool = False, stable: 
 def sort(x: Any, axis: int | None = -1, *, descending: bool = False, stable: bool | None = True) -> Tensor:
     """The elements in order along `axis`. NaN is the largest."""
     x, axis = along(x, axis)
-    return take_along_axis(x, argsort(x, axis, descending=descending, stable=stable), axis)
+    lines = moveaxis(x, axis, -1)
+    return moveaxis(flip(sort_values(flip(lines, -1)), -1) if descending else sort_values(lines), -1, axis)
+
+
+sort_values.shape(lambda x: sort_order.definition.rules["shape"](x).with_dtype(x.dtype))
+sort_values.reference(lambda x: np.take_along_axis(x, sort_order.definition.rules["reference"](x), -1))
+sort_values.jvp(lambda dx, x, y: take_along_axis(dx, sort_order(x), -1))
 
 
 def _with_kind(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -1,3 +1,11 @@
+sort_values:
+  doc: The elements in the order that `sort_order` gives.
+  primitive: true
+  namespace: internal
+  operands: [x]
+  traits: [batched]
+  samples: [{x: "n, 37"}, {x: "m"}]
+
 top_order:
   doc: The indices of the `k` largest elements along `axis`, or smallest, in the order of a stable sort.
   namespace: internal

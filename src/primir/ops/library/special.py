@@ -2,11 +2,14 @@
 
 import math
 
+import numpy as np
+
 from primir.ir.types import FLOAT32, FLOAT64
-from primir.ops.core.elementwise import abs, erf, erf_tangent, exp, log, round, sin, where
+from primir.ops.core.elementwise import abs, bitcast, erf, erf_tangent, exp, fma, log, round, sin, where
 from primir.ops.library.arithmetic import clip, copysign, horner
 from primir.ops.library.logic import isinf
 from primir.ops.operator import declare
+from primir.ops.promotion import cast
 from primir.ops.tensor import Tensor
 
 ops = declare(__file__)
@@ -61,9 +64,26 @@ def _(x: Tensor) -> Tensor:
 
 @cbrt.decomposition
 def _(x: Tensor) -> Tensor:
-    # One step of Newton's method doubles the digits that are right.
-    root = copysign(exp(log(abs(x)) * (1 / 3)), x)
-    return where((x == 0) | isinf(x), x, root - (root - x / (root * root)) / 3)
+    limits, whole = np.finfo(x.dtype), np.dtype(f"i{x.dtype.itemsize}")
+    is_tiny = abs(x) < float(limits.smallest_normal)
+    size = abs(x) * where(is_tiny, cast(2.0**54, x.dtype), 1)
+    # A float's bits are nearly its logarithm, so a third of them gives the root within 4%.
+    bias, half = int(((limits.maxexp - 1) * 2 / 3 - 0.0325) * 2**limits.nmant), limits.bits // 2
+    root = bitcast((bitcast(size, whole) >> half) * (2**half // 3) + bias, x.dtype)
+    for _ in range(3 if x.dtype == FLOAT32 else 4):
+        root = _closer_cube_root(root, size)
+    root = root * where(is_tiny, cast(2.0**-18, x.dtype), 1)
+    return where((x == 0) | isinf(x), x, where(x < 0, -root, root))
+
+
+def _closer_cube_root(root: Tensor, x: Tensor) -> Tensor:
+    """One step of Newton's method, which doubles the digits that are right."""
+    return fma(x / (root * root) - root, cast(1 / 3, x.dtype), root)
+
+
+def cbrt_by_logarithm(x: Tensor) -> Tensor:
+    """For where a float's bits cannot be read."""
+    return where((x == 0) | isinf(x), x, _closer_cube_root(copysign(exp(log(abs(x)) * (1 / 3)), x), x))
 
 
 cbrt.jvp(lambda dx, x, y: dx / (3 * y * y))

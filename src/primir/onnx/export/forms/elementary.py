@@ -10,7 +10,7 @@ from primir.onnx.export.nodes import need, pointwise
 from primir.onnx.export.registry import form
 from primir.ops import Tensor
 from primir.ops.library.arithmetic import horner
-from primir.ops.library.special import erfc_tail
+from primir.ops.library.special import cbrt_by_logarithm, erfc_tail
 from primir.ops.promotion import cast
 
 for (
@@ -19,6 +19,7 @@ for (
     form(_op_type.lower())(same_as(_op_type))
 
 form("sqrt")(lambda x: pointwise("Pow", x, pr.full_like(x, 0.5)))
+form("cbrt", wide=True)(cbrt_by_logarithm)
 form("exp", wide=True)(lambda x: pointwise("Pow", pr.full_like(x, 2), x * math.log2(math.e)))
 
 

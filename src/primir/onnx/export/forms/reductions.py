@@ -12,11 +12,13 @@ from primir.onnx.export.lowering import active
 from primir.onnx.export.nodes import is_private, node, result_type
 from primir.onnx.export.registry import form
 from primir.ops import Tensor
+from primir.ops.core.control import scan_tensors
 from primir.ops.core.reduction import Axes, extreme, reduced_shape
 from primir.ops.core.views import numel
 from primir.ops.library.sorting import top_by_sorting
 from primir.ops.promotion import cast
 from primir.ops.registry import operators
+from primir.ops.tensor import filled
 from primir.shape import Shape, Size, min_size
 
 _UINT64 = np.dtype(np.uint64)
@@ -177,6 +179,16 @@ def _(x: Tensor, *, axis: int) -> Tensor:
 form("running_product")(lambda x, *, axis: node("CumProd", x, cast(axis, INT64)))
 
 
+@form("running_product")
+def _(x: Tensor, *, axis: int) -> Tensor:
+    factors = pr.moveaxis(x, axis, 0)
+    one = filled(x.type.with_shape(factors.sizes[1:]), 1)
+    _, products = scan_tensors(
+        lambda product, factor: [product * factor] * 2, [one], [factors], x.sizes[axis]
+    )
+    return pr.moveaxis(products, 0, axis)
+
+
 def _ascending(keys: Tensor) -> Tensor:
     """`TopK` puts the first of equal elements first."""
     out = [keys.type, keys.type.with_dtype(INT64)]
@@ -193,4 +205,5 @@ def _(x: Tensor) -> Tensor:
     return pr.take_along_axis(order, last)
 
 
+form("sort_values")(lambda x: pr.take_along_axis(x, pr.argsort(x)))
 form("top_order")(top_by_sorting)

@@ -1,18 +1,20 @@
 """Losses: a term for each element or row, and then a `reduction` of none, mean or sum."""
 
+from typing import Any
+
 from primir.errors import ArgumentError, ShapeError
 from primir.ir import is_float
 from primir.ops.core.elementwise import abs, exp, log, log1p, where
 from primir.ops.core.gather import gather
 from primir.ops.core.reduction import reduced_shape, sum
-from primir.ops.core.views import broadcast_to, expand_dims, numel, reshape
+from primir.ops.core.views import broadcast_to, expand_dims, moveaxis, numel, reshape
 from primir.ops.library.nn.activations import at_least, clamp, logsigmoid, sigmoid
 from primir.ops.library.nn.arguments import check_choice, check_fraction, require_shape
-from primir.ops.library.nn.layers import class_mask
+from primir.ops.library.nn.layers import class_mask, without_wraparound
 from primir.ops.library.nn.softmax import log_softmax_terms
 from primir.ops.operator import declare
 from primir.ops.promotion import cast
-from primir.ops.tensor import Tensor
+from primir.ops.tensor import Tensor, as_tensor
 
 ops = declare(__file__, "nn")
 
@@ -42,21 +44,36 @@ class _Classes:
             x = x * expand_dims(self.weight, range(1, x.ndim - self.axis))
         return sum(x, self.axis)
 
-    def pick(self, scores: Tensor, target: Tensor, ignored: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's score for its target, and its share of the loss."""
+    def shares(self, target: Tensor, ignored: Tensor) -> Tensor:
+        """Each row's share of the loss."""
         require_shape("target", target.sizes, self.rows)
-        # A gather from the scores would have a scatter for its gradient, and that does not fuse.
-        hit = class_mask(target, self.count, self.axis, ignored)
         share = (
             cast(1, self.dtype) if self.weight is None else gather(self.weight, [where(ignored, 0, target)])
         )
-        return sum(where(hit, scores, 0), self.axis), where(ignored, 0, share)
+        return where(ignored, 0, share)
+
+
+@ops.nll_loss.builder
+def _(
+    input: Any, target: Any, weight: Any = None, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    x, target = as_tensor(input), as_tensor(target)
+    softmax = x.value.made_by("log_softmax")
+    if softmax and softmax.attrs["axis"] == min(x.ndim - 1, 1) and not is_float(target.dtype):
+        # As one op they fuse, and so do their gradients.
+        return ops.cross_entropy(Tensor(softmax.operands[0]), target, weight, ignore_index, reduction)
+    return ops.nll_loss.build(x, target, weight, ignore_index, reduction)
 
 
 @ops.nll_loss.decomposition
 def _(x: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str) -> Tensor:
     ignored = target == ignore_index
-    picked, shares = _Classes(x, weight).pick(x, target, ignored)
+    classes = _Classes(x, weight)
+    shares, index = (
+        classes.shares(target, ignored),
+        without_wraparound(where(ignored, 0, target), classes.count),
+    )
+    picked = gather(moveaxis(x, classes.axis, -1), [index], target.ndim)
     return _reduce(where(ignored, 0, -picked * shares), reduction, shares)
 
 
@@ -86,7 +103,9 @@ def _(
         losses = classes.weighted_sum((log_total - shifted) * cast(target, x.dtype))
         return _reduce(smoothed(losses), reduction)
     ignored = target == ignore_index
-    picked, shares = classes.pick(shifted, target, ignored)
+    shares = classes.shares(target, ignored)
+    # A gather from the scores would have a scatter for its gradient, and that does not fuse.
+    picked = sum(where(class_mask(target, classes.count, classes.axis, ignored), shifted, 0), classes.axis)
     losses = (reshape(log_total, classes.rows) - picked) * shares
     return _reduce(where(ignored, 0, smoothed(losses)), reduction, shares)
 

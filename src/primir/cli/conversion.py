@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from primir.cli.arrays import read_inputs
 from primir.cli.subject import Subject
 from primir.errors import ArgumentError, Error, VerifyError, suggestion
 from primir.frontend.files import reader_of
@@ -37,7 +38,7 @@ class Conversion(Subject):
     ) -> None:
         self._grad, self._outputs = list(grad), list(dict.fromkeys(outputs))
         self._forward = [name for name in self._outputs if name not in {f"{x}_grad" for x in grad}]
-        super().__init__(model, inputs, shapes)
+        super().__init__(model, read_inputs(inputs), shapes)
         shapes_of_inputs = {
             port.name: self.shapes[port.name] for port in self.program.inputs if port.name in self.stated
         }

@@ -127,7 +127,8 @@ def traced_for_inductor(model, inputs):
 
     def gradients():
         nonlocal compiled
-        compiled = compiled or torch.compile(make_fx(loss_and_gradients, tracing_mode="fake")(*arguments))
+        if compiled is None:
+            compiled = torch.compile(make_fx(loss_and_gradients, tracing_mode="fake")(*arguments))
         loss, found = compiled(*arguments)
         for parameter, gradient in zip(parameters, found):
             parameter.grad = gradient

@@ -56,7 +56,8 @@ def emit_host_step(driver: Driver, kernel: Op, pointers: Sequence[Reg]) -> None:
         words = driver.arguments([*(driver.sizes.symbols[name] for name in symbols), *pointers])
         driver.workspace.store(f.call(_callee(f, function), words, returns=I64))
         driver.stop_on_failure()
-    driver.work += MIN_PARALLEL_WORK  # Its cost is unknown, so a loop around it polls at every step.
+    # Its cost is unknown, so a loop around it polls at every step.
+    driver.work.append(MIN_PARALLEL_WORK)
     driver.tables.host_steps.append(HostStep(kernel, function))
 
 

@@ -14,7 +14,7 @@ from primir.kernels.indices import Sizes
 from primir.kernels.loop_ir import BYTE, I32, POINTER, Reg
 from primir.runtime.driver import Buffer, Constant, Driver
 from primir.runtime.pool import pool_threads
-from primir.shape import Expr, Size, ceil_div, min_size, substitute
+from primir.shape import Expr, Size, ceil_div, min_size, substitute, total
 
 # From this many cycles on, a tile's own kernels can keep all threads busy.
 _DIVISIBLE_WORK = 400_000
@@ -81,7 +81,7 @@ def _define_task(outer: Driver, op: Op, weights: list[Buffer | None], symbols: l
                     parts[position] = driver.pointer(buffers[position]).at(offset, stored_type(value.dtype))
             outputs = list(map(driver.pointer, parts[first_result : len(parts) - len(totals)]))
             emit([*parts[:first_result], *totals], [*outputs, *totals])
-    return f.name, substitute(driver.work, {str(count): largest})
+    return f.name, substitute(total(driver.work), {str(count): largest})
 
 
 dialect.tile.definition.attach("driver", run_tiles)

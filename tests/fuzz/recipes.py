@@ -5,7 +5,7 @@ from contextlib import suppress
 from primir.ir import is_float, is_integer
 from primir.ir.types import DTYPES
 from primir.ops.registry import operators
-from primir.shape import symbol, symbols_in
+from primir.shape import Expr, symbol, symbols_in
 from tests.ops.samples import SAMPLES
 
 RECIPES = {}
@@ -357,6 +357,8 @@ def masked(g):
 def composite(g):
     """Any composite op, on the operands of one of the samples in its record."""
     sample, dtype = g.choice(COMPOSITES), g[g.pick_float()].dtype
+    if g.check == "eager" and any(isinstance(value, Expr) for value in sample._arguments.values()):
+        raise Unsuitable  # Nothing would bind the symbol in its attribute.
     operands = [
         g.fresh(
             x.type(dtype).shape,

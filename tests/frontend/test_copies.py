@@ -63,3 +63,10 @@ def test_a_named_tuple_is_an_argument_of_its_methods():
             return self.weight * x
 
     assert [Layer(np.array(w)).apply(2.0) for w in (3.0, 4.0)] == [6, 8]
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATES)
+def test_types_and_library_functions_keep_their_identity(duplicate):
+    type = pr.TensorType("n, 2*n + 1", "int8")
+    for thing in (type, type.shape[1], pr.sum, pr.nn.gelu, pr.linalg.solve, pr.random.normal):
+        assert duplicate(thing) is thing

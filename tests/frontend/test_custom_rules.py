@@ -88,7 +88,7 @@ def test_rules_serve_programs_and_plain_calls(rule):
     assert_nests_close(pr.gradients(program.specialize({"n": 4}))(x, y)[1:], expected)
     assert_nests_close(pr.grad(program, (0, 1))(x, y), expected)
     assert_nests_close(rule(pr)(x, y=y), np.sin(x) * y)
-    assert f"rule=vmap({rule.__name__.replace('by', 'custom')}(" in str(program)
+    assert f'rule=python("vmap({rule.__name__.replace("by", "custom")}(' in str(program)
     assert " at 0x" not in str(program)
 
 

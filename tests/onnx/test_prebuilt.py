@@ -104,7 +104,7 @@ def test_mistakes_get_the_same_errors_on_any_load(path):
                 session.run(names, feed)
         session.run(None, {"x": X})
     for load in (pr.load, InferenceSession):
-        with pytest.raises(pr.Error, match="a path.* not NoneType"):
+        with pytest.raises(pr.Error, match=r"a path.* not NoneType"):
             load(None)
 
 

@@ -51,15 +51,19 @@ def _fitted(tensors: Sequence[Tensor], like: Sequence[Tensor], what: str) -> lis
 
 
 @_control
-def cond(predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
-    """`if_true(*operands)` or `if_false(*operands)`. Only the chosen branch runs."""
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` or `false_fun(*operands)`. Only the chosen branch runs."""
+    if not (callable(true_fun) and callable(false_fun)):
+        raise ArgumentTypeError(
+            f"{user_line()}: cond's branches are functions; pr.where chooses between values"
+        )
     inputs, tree = tensor_leaves(operands)
-    first, second = (trace_inner(branch, tree, inputs) for branch in (if_true, if_false))
+    first, second = (trace_inner(branch, tree, inputs) for branch in (true_fun, false_fun))
     flatten_like(first.tree, second.tree.unflatten(_results(second)), "the second branch's result")
     pairs = list(zip(_results(first), _results(second)))
     like = [Zero(a.type.with_dtype(common_dtype([a, b]) if a.weak or b.weak else a.dtype)) for a, b in pairs]
     results = cond_tensors(
-        _predicate(predicate),
+        _predicate(pred),
         lambda: _fitted(first(inputs), like, "the branches' results"),
         lambda: _fitted(second(inputs), like, "the branches' results"),
     )
@@ -86,16 +90,16 @@ def _like(results: Sequence[Tensor], carry: Sequence[Tensor]) -> list[Tensor]:
 
 
 @_control
-def while_loop(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
-    """Applies `step` to `init` for as long as `test` holds of it."""
-    carry, tree = tensor_leaves((init,))
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Applies `body_fun` to `init_val` for as long as `cond_fun` holds of it."""
+    carry, tree = tensor_leaves((init_val,))
 
     def checked(state: Any) -> Any:
-        return flatten_like(tree.child(0), step(state), "the step's result")
+        return flatten_like(tree.child(0), body_fun(state), "the step's result")
 
     traced, carry = _trace_step(checked, tree, carry)
     results = while_tensors(
-        lambda *state: _predicate(test(*tree.unflatten(_like(state, carry)))),
+        lambda *state: _predicate(cond_fun(*tree.unflatten(_like(state, carry)))),
         lambda *state: _fitted(traced(state), carry, "the carried values before and after a step"),
         carry,
     )
@@ -104,9 +108,17 @@ def while_loop(test: Callable[[Any], Any], step: Callable[[Any], Any], init: Any
 
 @_control
 def scan(
-    step: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = None, reverse: bool = False
+    f: Callable[[Any, Any], Any],
+    init: Any,
+    xs: Any = None,
+    length: Any = None,
+    reverse: bool = False,
+    unroll: int = 1,
 ) -> tuple[Any, Any]:
-    """Folds `step(carry, x) -> (carry, y)` over the first axis of `xs`. Gives the last carry and all `y`."""
+    """Folds `f(carry, x) -> (carry, y)` over the first axis of `xs`. Gives the last carry and all `y`.
+
+    `unroll` tunes JAX, and has no effect here.
+    """
     (carry, carry_tree), (scanned, _) = tensor_leaves(init), tensor_leaves(xs)
     if not all(x.ndim for x in scanned):
         raise ShapeError(f"{user_line()}: scan cannot run over a scalar")
@@ -114,7 +126,7 @@ def scan(
         raise ArgumentError(f"{user_line()}: scan needs xs or a length")
 
     def checked(state: Any, x: Any) -> Any:
-        result = step(state, x)
+        result = f(state, x)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ArgumentTypeError(f"{user_line()}: scan's step must return a pair (carry, y)")
         return flatten_like(carry_tree, result[0], "the step's carry"), result[1]
@@ -131,8 +143,13 @@ def scan(
     return carry_tree.unflatten(_like(results, carry)), traced.tree.child(1).unflatten(results[len(carry) :])
 
 
-def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, whose intermediate values the backward pass computes again instead of keeping them."""
+def checkpoint(
+    function: Callable[..., Any], *, static_argnums: int | Sequence[int] = ()
+) -> Callable[..., Any]:
+    """`function`, whose intermediate values the backward pass computes again instead of keeping them.
+
+    Arguments reach it as they are, so none needs to be listed in `static_argnums`.
+    """
 
     @transformed(function)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:

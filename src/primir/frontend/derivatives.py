@@ -28,9 +28,9 @@ def partial_application(
 ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """`function` of the arguments at `argnums` alone, and those arguments."""
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(-len(args) <= position < len(args) for position in positions):
+    if not all(position in range(-len(args), len(args)) for position in positions):
         raise ArgumentTypeError(
-            f"{user_line()}: argnums is {argnums}, but {len(args)} arguments came by position"
+            f"{user_line()}: argnums is {argnums!r}, but {len(args)} arguments came by position"
         )
     positions = [position % len(args) for position in positions]
     if len(set(positions)) < len(positions):
@@ -79,9 +79,8 @@ def _jvp(
     directions = [
         dx if is_float(x.dtype) and not isinstance(dx, Zero) else None for dx, x in zip(given, inputs)
     ]
-    results, slopes = pushforward(
-        traced.graph, inputs + traced.captured, directions + [None] * len(traced.captured)
-    )
+    directions += [None] * len(traced.captured)
+    results, slopes = pushforward(traced.graph, inputs + traced.captured, directions)
     results = [Tensor(y.value, weak) for y, weak in zip(results, traced.weak)]
     derivative = result_tree.unflatten(_materialized(slopes, results)[: result_tree.num_leaves])
     output = traced.tree.unflatten(results)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from primir.errors import ArgumentError, ArgumentTypeError
 from primir.frontend.nests import unique_names
-from primir.frontend.program import Program
+from primir.frontend.program import Program, checked_graph
 from primir.frontend.tracing import frozen_copy
 from primir.ir import Graph, Op, TensorType, Value, current_builder, current_tags, tagged, verify
 from primir.ops import Tensor, as_tensor
@@ -120,7 +120,7 @@ class Patterns:
         rewriter = _Checked(self.__name__, self._patterns)
         rebuild = Rebuild()
         rebuild.rewriter = rewriter
-        result = Program(rebuild(program.graph), program.backend)
+        result = Program(rebuild(checked_graph(program)), program.backend)
         result.replaced = dict(rewriter.replaced)
         return result
 

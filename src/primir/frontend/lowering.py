@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from primir.frontend.passes import checked_sizes
-from primir.frontend.program import Program
+from primir.frontend.program import Program, checked_graph
 from primir.runtime import runner_for
 from primir.shape import symbols_in
 
@@ -24,6 +24,6 @@ def lower(program: Program, backend: str = "cpu", sizes: Mapping[str, int] | Non
     runner_for(backend)
     from primir.runtime.compiler import lower_variant
 
-    symbols = symbols_in(size for port in program.inputs for size in port.shape)
+    symbols = symbols_in(size for value in checked_graph(program).inputs for size in value.shape)
     known = dict.fromkeys(symbols, _TYPICAL_SIZE) | checked_sizes(sizes, symbols)
     return Program(lower_variant(program.graph, known, backend), backend)

@@ -35,7 +35,11 @@ _ON_PROGRAMS = (editing, pass_manager, shapes, text, user_ops)
 
 
 def functions_of(namespace: str) -> dict[str, Any]:
-    return {name: plain(function) for name, function in exports[namespace].items()}
+    functions = {name: plain(function) for name, function in exports[namespace].items()}
+    module = "primir" if namespace == "pr" else f"primir.{namespace}"
+    for name, function in functions.items():
+        function.__module__, function.__qualname__ = module, name  # Where pickle looks for it.
+    return functions
 
 
 @cache

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from primir import transforms
 from primir.errors import ArgumentError, ArgumentTypeError, suggestion
 from primir.frontend.nests import unique_names
-from primir.frontend.program import Program
+from primir.frontend.program import Program, checked_graph
 from primir.ir import Builder, definition, guard, is_float
 from primir.logs import debug
 from primir.ops import Tensor
@@ -50,7 +50,7 @@ def decompose(
     allowed = None if whitelist is None else set(map(definition, _names(whitelist)))
     kept = set(map(definition, _names(blacklist or ())))
     run = Decompose(lambda op: op not in kept and (allowed is None or op in allowed))
-    result = Program(run(program.graph), program.backend)
+    result = Program(run(checked_graph(program)), program.backend)
     result.replaced = dict(run.replaced)
     debug(__name__, "decompose replaced %s", result.replaced)
     return result
@@ -58,7 +58,7 @@ def decompose(
 
 def simplify(program: Program) -> Program:
     """Folds constants, merges equal ops, drops dead ones, and applies the algebraic rewrites."""
-    return Program(transforms.simplify(program.graph), program.backend)
+    return Program(transforms.simplify(checked_graph(program)), program.backend)
 
 
 def recompute(
@@ -73,7 +73,7 @@ def recompute(
         raise ArgumentError("recompute takes sizes only together with a budget")
     if not (budget is None or (isinstance(budget, Real) and 0 <= budget < math.inf)):
         raise ArgumentError(f"a budget is a number of bytes, not {budget!r}")
-    numbers = checked_sizes(sizes, program.graph.symbols)
+    numbers = checked_sizes(sizes, checked_graph(program).symbols)
     graph = transforms.simplify(transforms.decompose(program.graph))
     if budget is None:
         return Program(recompute_cheap(graph), program.backend)
@@ -87,7 +87,8 @@ def gradients(
 
     `wrt` names inputs or weights (default: every float input).
     """
-    graph, outputs = program.graph, list(program.graph.output_names)
+    graph = checked_graph(program)
+    outputs = list(graph.output_names)
     if not (of is None or of in outputs or of in range(len(outputs))):
         raise ArgumentError(f"there is no output {of!r}{suggestion(str(of), outputs)}")
     target = outputs.index(of) if isinstance(of, str) else of or 0
@@ -102,16 +103,12 @@ def gradients(
     with Builder() as builder:
         sources = {value.name: Tensor(builder.input(value.type, value.name)) for value in graph.inputs}
         sources |= {name: Tensor(builder.weight(graph.weights[name], name)) for name in weights}
-        for name, value in [
-            (outputs[target], graph.outputs[target]),
-            *((n, sources[n].value) for n in wanted),
-        ]:
+        variables = [(name, sources[name].value) for name in wanted]
+        for name, value in [(outputs[target], graph.outputs[target]), *variables]:
             if not is_float(value.dtype):
                 raise ArgumentTypeError(f"gradients need floats, but {name!r} is {value.type}")
-        tensors = list(sources.values())
-        results, backward = transforms.pullback(
-            weights_as_inputs(graph, weights), tensors, [n in wanted for n in sources]
-        )
+        tensors, active = list(sources.values()), [name in wanted for name in sources]
+        results, backward = transforms.pullback(weights_as_inputs(graph, weights), tensors, active)
         with guard(op_role="backward"):
             seeds = [filled(y.type, 1) if position == target else None for position, y in enumerate(results)]
             found = dict(zip(sources, or_zeros(backward(seeds), tensors)))

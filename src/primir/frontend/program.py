@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 import keyword
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +46,16 @@ class MissingWeight(np.ndarray):
     @classmethod
     def of(cls, type: TensorType) -> MissingWeight:
         return np.broadcast_to(np.zeros((), type.dtype), type.shape).view(cls)  # type: ignore[arg-type]
+
+
+def checked_graph(program: Program) -> Graph:
+    """For a public function that takes a program."""
+    if not isinstance(program, Program):
+        raise ArgumentTypeError(
+            f"expected a Program, not {type(program).__name__}; pr.trace, pr.load and a jit function's "
+            "`program` method give one"
+        )
+    return program.graph
 
 
 def require_weights(weights: Mapping[str, Any]) -> None:
@@ -99,15 +110,12 @@ class Program:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        names = unique_names(
-            [
-                v.name if v.name.isidentifier() and not keyword.iskeyword(v.name) else f"input{i}"
-                for i, v in enumerate(self.graph.inputs)
-            ]
-        )
-        return inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
-        )
+        names = [
+            value.name if value.name.isidentifier() and not keyword.iskeyword(value.name) else f"input{i}"
+            for i, value in enumerate(self.graph.inputs)
+        ]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature([inspect.Parameter(name, kind) for name in unique_names(names)])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self._arguments(args, kwargs)
@@ -150,14 +158,18 @@ class Program:
 
     def specialize(self, shapes: Mapping[str, Any]) -> Program:
         """A program for fixed sizes. A key is an input, with its shape, or a symbol, with its value."""
+        _require_mapping(shapes, "shapes")
         inputs = {value.name: value for value in self.graph.inputs}
         symbols = self.graph.symbols
         sizes: dict[str, Size] = {}
         for name, shape in shapes.items():
-            if name in inputs and not isinstance(shape, int):
-                _match_shape(inputs[name], parse_declared(shape), sizes)
-            elif name in symbols:
-                sizes[name] = shape
+            if name in inputs and isinstance(shape, Iterable):
+                _match_shape(inputs[name], parse_declared(shapes[name]), sizes)
+            elif name in symbols and isinstance(shape, Integral | Expr):
+                sizes[name] = shape if isinstance(shape, Expr) else int(shape)
+            elif name in inputs or name in symbols:
+                wanted = "a shape" if name in inputs else "an integer"
+                raise ArgumentTypeError(f"{name!r} takes {wanted}, not {shape!r}")
             else:
                 raise ArgumentError(
                     f"{name!r} is neither an input nor a size{suggestion(name, [*inputs, *symbols])}"
@@ -181,6 +193,7 @@ class Program:
         save(self, Path(path), opset, allow, approximate)
 
     def _check_weight_names(self, weights: Mapping[str, Any]) -> None:
+        _require_mapping(weights, "weights")
         for name in weights.keys() - self.graph.weights.keys():
             raise ArgumentError(f"there is no weight {name!r}{suggestion(name, self.graph.weights)}")
 
@@ -218,6 +231,11 @@ class Program:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.graph.inputs)
         return f"<Program({inputs}) -> {self.graph.output_types}, {len(self.graph.ops)} ops>"
+
+
+def _require_mapping(given: Any, what: str) -> None:
+    if not isinstance(given, Mapping):
+        raise ArgumentTypeError(f"the {what} must be a dict by name, not {type(given).__name__}")
 
 
 def _unpickled(text: str, weights: Mapping[str, np.ndarray], backend: str) -> Program:
@@ -278,9 +296,8 @@ def _inline(graph: Graph, arguments: Sequence[Any]) -> list[Tensor]:
     for x, type, input in zip(tensors, types, graph.inputs):
         for size, wanted in zip(x.sizes, type.shape):
             require_size(size, "==", wanted, f"input {input.name!r} should be {input.type}")
-    return list(
-        map(Tensor, _Inline(sizes).inline(graph, [conform(x, t).value for x, t in zip(tensors, types)]))
-    )
+    inputs = [conform(x, type).value for x, type in zip(tensors, types)]
+    return list(map(Tensor, _Inline(sizes).inline(graph, inputs)))
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:

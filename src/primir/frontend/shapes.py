@@ -8,7 +8,7 @@ import numpy as np
 
 from primir.backends.reference import run_reference
 from primir.errors import ShapeError
-from primir.frontend.program import Program, require_weights
+from primir.frontend.program import Program, checked_graph, require_weights
 from primir.ir import Op, Origin, TensorType, Value
 from primir.ops import Tensor
 from primir.ops.contents import contents as contents_of
@@ -39,7 +39,7 @@ class Constraint(NamedTuple):
 
 def constraints(program: Program) -> list[Constraint]:
     """The program's constraints, in order. One inside a region must hold only if the region runs."""
-    found = (_constraint(op) for op in program.graph.walk() if op.name == "require")
+    found = (_constraint(op) for op in checked_graph(program).walk() if op.name == "require")
     return list({constraint[:3]: constraint for constraint in found}.values())
 
 
@@ -60,7 +60,7 @@ def contents(value: Value | Tensor) -> np.ndarray | None:
 
 def check_shapes(program: Program, /, *args: Any, **kwargs: Any) -> Any:
     """Calls the program op by op on NumPy, and raises at the first result that belies its inferred type."""
-    require_weights(program.weights)
+    require_weights(checked_graph(program).weights)
     graph, arrays = program.graph, program.arrays(*args, **kwargs)
     sizes = bind_sizes(graph.inputs, arrays)
     check_requirements(graph, sizes)

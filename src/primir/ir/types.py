@@ -84,6 +84,9 @@ class TensorType:
     def substitute(self, values: Mapping[str, Size]) -> TensorType:
         return self.with_shape(substitute(size, values) for size in self.shape)
 
+    def __reduce__(self) -> Any:
+        return TensorType, (self.shape, self.dtype)
+
     def __deepcopy__(self, memo: Any) -> TensorType:
         return self
 
@@ -94,4 +97,6 @@ class TensorType:
 def _to_size(size: Any) -> Size:
     if isinstance(size, str):
         return parse_size(size)
+    if size is None:
+        raise ShapeError("a size cannot be None; name an unknown one, as in 'batch, 16'")
     return size if isinstance(size, Expr) else operator.index(size)

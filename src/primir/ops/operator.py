@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from primir.errors import ArgumentTypeError, Error
+from primir.errors import ArgumentTypeError, Error, TraceError
 from primir.ir import Attrs, Graph, Op, TensorType, Value, current_builder, same_shape, user_line
 from primir.ir.definition import REQUIRED, register
 from primir.ir.types import BOOL
@@ -155,6 +155,11 @@ class Operator:
             try:
                 attrs[name] = False if is_off else NORMALIZERS[spec.kind](given[name], rank)
             except (Error, TypeError, ValueError) as error:
+                if isinstance(given[name], Tensor):
+                    raise TraceError(
+                        f"{user_line()}: {self.__name__}'s {name} cannot be traced; "
+                        "name the argument that it comes from in static_argnames"
+                    ) from None
                 kind = type(error) if isinstance(error, Error) else ArgumentTypeError
                 raise kind(f"{user_line()}: {self.__name__}'s {name}: {error}") from None
         return attrs

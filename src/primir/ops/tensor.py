@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from primir.errors import ArgumentError, ArgumentTypeError, TraceError
-from primir.ir import Attrs, TensorType, Value, current_builder, definition, to_dtype, user_line
+from primir.ir import Attrs, Graph, OpDef, TensorType, Value, current_builder, definition, to_dtype, user_line
 from primir.ir.types import BOOL, FLOAT64, INT64, is_float
 from primir.ops.dim import Dim, to_dim
 from primir.ops.registry import exports, operators
@@ -165,6 +165,11 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
 
+    def __format__(self, spec: str) -> str:
+        return self._formatted(spec) if spec else repr(self)
+
+    _formatted = _as_number(format, _needs_value("it cannot be formatted", "return it, and print it outside"))
+
 
 class Zero(Tensor):
     """A tangent that is known to be zero. Arithmetic skips it; anything else makes real zeros."""
@@ -233,6 +238,13 @@ def to_array(x: Any) -> np.ndarray:
     if array.dtype.kind in "OUS":
         raise ArgumentTypeError(f"expected an array or a number, not {type(x).__name__}")
     return array.astype(to_dtype(array.dtype), copy=False)
+
+
+def emit(
+    op: OpDef, operands: Sequence[Tensor], attrs: Attrs, regions: tuple[Graph, ...] = ()
+) -> list[Tensor]:
+    """The op exactly as it is given: nothing is promoted, broadcast or normalised."""
+    return list(map(Tensor, current_builder().emit(op, [x.value for x in operands], attrs, regions)))
 
 
 def constant(array: np.ndarray, dtype: np.dtype | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Sizes from text, such as `batch, 2*n + 1`."""
 
 import ast
+import copyreg
 import math
 import operator
 from collections.abc import Callable
@@ -44,6 +45,10 @@ def parse_size(text: str) -> Size:
     if len(shape) != 1:
         raise FormatError(f"expected one size, got {text!r}")
     return shape[0]
+
+
+# Equal sizes must stay one object.
+copyreg.pickle(Expr, lambda size: (parse_size, (str(size),)))  # type: ignore[arg-type,return-value]
 
 
 def _size(node: ast.expr) -> Size:

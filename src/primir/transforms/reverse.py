@@ -45,6 +45,8 @@ class _Replay(Rebuild):
         if "pullback" in op.definition.rules:
             tensors, backward = op.definition.rules["pullback"](op, list(map(Tensor, operands)), wanted)
             results: Sequence[Value] = [y.value for y in tensors]
+        elif op.regions:
+            raise UnsupportedError(f"{op.name} has no derivative; take gradients before lowering")
         else:
             results = self._forward(op, operands)
             backward = partial(_emit_grad_op, op, operands, results, wanted)
@@ -61,9 +63,8 @@ def _emit_grad_op(
 ) -> Tangents:
     attrs = grad_attrs(op.attrs, [ct is not None for ct in cotangents], wanted)
     given = [ct.value for ct in cotangents if ct is not None]
-    gradients = iter(
-        current_builder().emit(definition(op.name + GRAD_SUFFIX), [*operands, *results, *given], attrs)
-    )
+    grad_op = definition(op.name + GRAD_SUFFIX)
+    gradients = iter(current_builder().emit(grad_op, [*operands, *results, *given], attrs))
     return [Tensor(next(gradients)) if is_wanted else None for is_wanted in wanted]
 
 
@@ -85,9 +86,8 @@ def pullback(
     """
     if any(op.definition.forward for op in graph.ops):
         # An earlier gradient is part of this one's forward pass. Unsimplified, each order would double it.
-        graph = simplify(
-            Decompose(lambda op: op.forward is not None, tag=False)(retagged(graph, _as_forward))
-        )
+        open_gradients = Decompose(lambda op: op.forward is not None, tag=False)
+        graph = simplify(open_gradients(retagged(graph, _as_forward)))
     sources = {
         value for value, flag in zip(graph.inputs, active, strict=True) if flag and is_float(value.dtype)
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 from primir.errors import VerifyError
 from primir.ir import Graph, Op, Value
-from primir.kernels.dialect import KernelKey, copy, kernel, tile
+from primir.kernels.dialect import copy, kernel, tile
 from primir.ops.core.control import call, checked_as
 from primir.ops.core.reduction import sum
 from primir.ops.core.views import moveaxis, pad_axis, reshape
@@ -21,10 +21,6 @@ from primir.shape import Expr, Size
 from primir.transforms.batching import Batch, with_batch_axis
 
 _DIALECT = {kernel.definition, tile.definition, copy.definition}
-
-kernel.definition.attach(
-    "parsed_attrs", lambda attrs: attrs | {"kernel_key": KernelKey(*attrs["kernel_key"])}
-)
 
 
 def reopened(graph: Graph) -> Graph:
@@ -89,7 +85,6 @@ def _for_each_unit(
         else checked_as(split(x, *cut), type.with_shape((extent, *type.shape)), "a tile group's cut")
         for x, cut, type in zip(inputs, input_cuts, body.input_types)
     ]
-    results = with_batch_axis(
-        *Batch(extent).run(body, units, [cut is not None for cut in input_cuts]), extent
-    )
+    batched = [cut is not None for cut in input_cuts]
+    results = with_batch_axis(*Batch(extent).run(body, units, batched), extent)
     return [sum(y, 0, y.dtype) if cut is None else join(y, *cut) for y, cut in zip(results, result_cuts)]

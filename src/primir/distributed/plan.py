@@ -66,9 +66,8 @@ class Plan:
         self._slots.update({(value, None): position for position, value in enumerate(graph.inputs)})
         self._pieces = [(p, m, self._slot(graph.inputs[p], m)) for p in batch for m in range(count)]
         self._readers = self._find_readers()
-        sent = (
-            v for (v, _), ranks in self._readers.items() if v in scheme.owners and ranks - {scheme.owners[v]}
-        )
+        owners = scheme.owners
+        sent = (v for (v, _), ranks in self._readers.items() if v in owners and ranks - {owners[v]})
         self._tags = {value: tag for tag, value in enumerate(dict.fromkeys(sent), world.FIRST_PIPELINE_TAG)}
         self._runners: dict[Segment, tuple[Runner, list[str]]] = {}
         self._carriers: set[tuple[str, int]] = set()
@@ -98,9 +97,8 @@ class Plan:
         scheme, everyone = self.scheme, range(world.SIZE)
         for segment, micro_batch in scheme.tasks:
             for value in segment.inputs:
-                readers[self._key(value, micro_batch)].update(
-                    everyone if segment.rank is None else [segment.rank]
-                )
+                ranks = everyone if segment.rank is None else [segment.rank]
+                readers[self._key(value, micro_batch)].update(ranks)
         for value, is_shared in zip(scheme.graph.outputs, scheme.shared):
             readers[self._key(value, 0)].update(everyone if is_shared else ())
         return dict(readers)
@@ -116,9 +114,8 @@ class Plan:
     def _publish(self, value: Value, micro_batch: int) -> None:
         key = self._key(value, micro_batch)
         for rank in sorted(self._readers.get(key, set()) - {world.RANK}) if value in self._tags else ():
-            self._steps.append(
-                (partial(_send, self._slots[key], rank, self._tags[value]), [self._slots[key]])
-            )
+            slot = self._slots[key]
+            self._steps.append((partial(_send, slot, rank, self._tags[value]), [slot]))
 
     def _add_task(self, task: Task, collectives: Sequence[Op]) -> None:
         segment, micro_batch = task
@@ -143,9 +140,8 @@ class Plan:
         total, spans_ranks = self._slot(op.result, 0), op.result not in self.scheme.owners
         if op.name == "all_gather":
             parts = [self._slot(op.operands[0], m) for m in range(self.scheme.micro_batches)]
-            gather = partial(
-                _gather, parts, total, op.attrs["axis"], spans_ranks and not self.scheme.keeps_rows
-            )
+            across_ranks = spans_ranks and not self.scheme.keeps_rows
+            gather = partial(_gather, parts, total, op.attrs["axis"], across_ranks)
             self._steps.append((gather, [*parts, total]))
         elif spans_ranks:
             self._steps.append((partial(_all_reduce, total, op.attrs["op"]), [total]))

@@ -36,9 +36,8 @@ class DataParallel(Step):
         def is_kept(op: Op) -> bool:
             """Keeping rows for a later phase would take the memory that micro-batches are meant to save."""
             has_rows = any(symbols_in(value.shape) & symbols for value in op.operands + op.results)
-            return not wanted.isdisjoint(op.results) or not (
-                is_free(op) or (has_rows and self.micro_batches > 1)
-            )
+            is_repeated = is_free(op) or (has_rows and self.micro_batches > 1)
+            return not wanted.isdisjoint(op.results) or not is_repeated
 
         phases = phases_of(graph)
         segments = [Segment(list(filter(is_kept, phase.ops))) for phase in phases]

@@ -14,13 +14,11 @@ SCHEDULES = ("forward_then_backward", "1f1b", "interleaved")
 
 def ordered_tasks(segments: Sequence[Segment], schedule: str, micro_batches: int, ranks: int) -> list[Task]:
     """All ranks' tasks, each after those that it needs. So no rank can wait for ever."""
-    wishes = (
-        _wished_order(
-            [s for s in segments if s.rank == rank], schedule, micro_batches, ranks, ranks - rank - 1
-        )
-        for rank in range(ranks)
-    )
-    return _merged([deque(wish) for wish in wishes], segments)
+    queues = []
+    for rank in range(ranks):
+        own = [segment for segment in segments if segment.rank == rank]
+        queues.append(deque(_wished_order(own, schedule, micro_batches, ranks, ranks - rank - 1)))
+    return _merged(queues, segments)
 
 
 def _wished_order(

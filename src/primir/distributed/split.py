@@ -133,15 +133,11 @@ class _Localize(Rebuild):
 
     def _positions(self, value: Value) -> Tensor:
         """The piece's part of an `iota`, so that random numbers are those of the whole batch."""
-        length, repeats, width = (
-            self.rows.length(value),
-            self.rows.repeats_of(value),
-            self.rows.per_row(value),
-        )
+        length, width = self.rows.length(value), self.rows.per_row(value)
+        repeats = self.rows.repeats_of(value)
         assert width is not None
         positions = iota(length * width) + scalar(start_of(length) * width, INT64)
         if repeats != 1:
-            positions = positions + reshape(iota(repeats), (repeats, 1)) * scalar(
-                total_of(length) * width, INT64
-            )
+            starts = reshape(iota(repeats), (repeats, 1)) * scalar(total_of(length) * width, INT64)
+            positions = positions + starts
         return reshape(positions, value.shape)

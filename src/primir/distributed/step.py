@@ -17,7 +17,7 @@ from primir.distributed.split import start_of, total_of
 from primir.distributed.staged import StageArray, fetch, local_array, stand_in
 from primir.distributed.tracer import Planned, Tracer
 from primir.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
-from primir.frontend.jit import Jitted, _static_key
+from primir.frontend.jit import Jitted, static_key
 from primir.frontend.nests import Tree, flatten
 from primir.frontend.program import Program
 from primir.ir import Graph, active_builder, user_line
@@ -119,10 +119,9 @@ class Step(ABC):
         names = tuple(name for name in bound.arguments if name not in statics)
         leaves, tree = flatten([bound.arguments[name] for name in names])
         arrays = [x if type(x) is np.ndarray else local_array(x) for x in leaves]
-        form = self._form((names, tree, _static_key(statics)), leaves, arrays)
-        headers = world.exchange(
-            np.array([form.fingerprint, *[len(arrays[p]) for p in form.batch]], np.int64)
-        )
+        form = self._form((names, tree, static_key(statics)), leaves, arrays)
+        header = [form.fingerprint, *(len(arrays[position]) for position in form.batch)]
+        headers = world.exchange(np.array(header, np.int64))
         ready = form.ready.get(headers.tobytes())
         if ready is None or not ready.planned.captures.unchanged():
             lengths = dict(zip(form.batch, self._lengths(headers)))

@@ -11,7 +11,7 @@ from primir.distributed.plan import Plan, Scheme
 from primir.distributed.split import in_primitives, split
 from primir.errors import ArgumentError, UnsupportedError, suggestion
 from primir.frontend.captures import Captures
-from primir.frontend.jit import Jitted, _Call, _Family
+from primir.frontend.jit import Call, Family, Jitted
 from primir.frontend.nests import Tree
 from primir.ir import Graph
 from primir.ops.dim import Example
@@ -60,7 +60,7 @@ class Tracer(Jitted):
     def __init__(self, jitted: Jitted, batch: Any, spread: Spread) -> None:
         super().__init__(jitted.function, jitted.shapes, tuple(jitted.static_argnames), jitted.backend)
         self.batch = list(map(self._parameter, batch if isinstance(batch, list | tuple) else [batch]))
-        self.spread, self.splits, self._runner = spread, 0, _Plans
+        self.spread, self.splits, self._runner_type = spread, 0, _Plans
 
     def _parameter(self, item: Any) -> str:
         names = list(self.signature.parameters)
@@ -77,7 +77,7 @@ class Tracer(Jitted):
 
     def planned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Planned:
         """For arguments that have the sizes of the whole batch."""
-        call = _Call(self, args, kwargs)
+        call = Call(self, args, kwargs)
         trace, batch = self._trace_for(call)[0], self.positions(call.parameters, call.tree)
         assert isinstance(trace.runner, _Plans)
         graph, variants = trace.runner.graph, trace.runner.variants
@@ -97,7 +97,7 @@ class Tracer(Jitted):
         names = {position: str(graph.inputs[position].shape[0]) for position in batch}
         return Planned(plan, sizes, trace.results, trace.captures, names, conditions)
 
-    def _new_family(self, call: _Call) -> _Family:
+    def _new_family(self, call: Call) -> Family:
         family = super()._new_family(call)
         for position in self.positions(call.parameters, call.tree):
             length, *rest = family.declared[position]
@@ -107,7 +107,7 @@ class Tracer(Jitted):
         return family
 
     def _fix_sizes(
-        self, graph: Graph, example: Example, family: _Family
+        self, graph: Graph, example: Example, family: Family
     ) -> tuple[Graph, tuple[Relation, ...]]:
         """A length that Python code has read stays a symbol, since a piece has another."""
         return graph, tuple(example.guards)
@@ -117,9 +117,8 @@ def _batch_symbols(traced: Graph, whole: Graph, batch: Sequence[int]) -> frozens
     for position in batch:
         value, declared = whole.inputs[position], symbols_in(traced.inputs[position].shape[:1])
         if not (isinstance(length := value.shape[0], Expr) and length.is_symbol):
-            ties = (
-                op for op in traced.ops if op.name == "require" and relation_of(op.attrs).symbols & declared
-            )
+            requirements = (op for op in traced.ops if op.name == "require")
+            ties = (op for op in requirements if relation_of(op.attrs).symbols & declared)
             where = next((f" at {op.origin}" for op in ties), "")
             raise UnsupportedError(
                 f"cannot split the batch: the length of {value.name} is fixed at {length}{where}. "

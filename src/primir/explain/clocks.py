@@ -134,12 +134,9 @@ class TimingRunner(NativeRunner):
 
     def _variant(self, assumptions: Assumptions) -> Variant:
         with compile_lock, collector_paused():
-            make_driver = partial(_TimingDriver, self.recorder)
-            module, tables = build_module(
-                self.graph, assumptions, assumptions.guards, host().target, make_driver
-            )
-            library = load_library(compile_object(module, EXPORTED))
-            self.shortcut = self._bind(
-                Code(library, list(tables.constants), tables.failures, tables.host_steps, tables.preparation)
-            )
+            make_driver, target = partial(_TimingDriver, self.recorder), host().target
+            module, tables = build_module(self.graph, assumptions, assumptions.guards, target, make_driver)
+            library, constants = load_library(compile_object(module, EXPORTED)), list(tables.constants)
+            code = Code(library, constants, tables.failures, tables.host_steps, tables.preparation)
+            self.shortcut = self._bind(code)
         return self.shortcut

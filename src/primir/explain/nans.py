@@ -74,10 +74,8 @@ class NanReport:
                 *([f"  element   {list(self.index)}"] if self.index else []),
                 *([f"  operands  {'; '.join(self.operands)}"] if self.operands else []),
             ]
-        if self.turned_nan:
-            lines.append(
-                f"  then      {self.turned_nan.name} made it nan at {shortened(line_of(self.turned_nan))}"
-            )
+        if op := self.turned_nan:
+            lines.append(f"  then      {op.name} made it nan at {shortened(line_of(op))}")
         return "\n".join(map(plain, [*lines, f"  reaches   {self.output}"]))
 
 

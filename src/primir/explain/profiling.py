@@ -129,15 +129,13 @@ class Profile:
 
     def summed(self, key: Callable[[Op], T]) -> dict[T, float]:
         """The kernels' time by a property of the primitives in them, largest first."""
-        return _summed(
-            ((op, row.seconds * part) for row in self.rows for op, part in row.shares.items()), key
-        )
+        seconds = ((op, row.seconds * part) for row in self.rows for op, part in row.shares.items())
+        return _summed(seconds, key)
 
     @property
     def notes(self) -> list[str]:
-        wide = self.summed(lambda op: any(v.dtype == FLOAT64 for v in op.operands + op.results)).get(
-            True, 0.0
-        )
+        by_width = self.summed(lambda op: any(v.dtype == FLOAT64 for v in op.operands + op.results))
+        wide = by_width.get(True, 0.0)
         notes = [
             f"{shortened(line)} widens float32 to float64, which takes {self._percent(wide)} of the time"
             for line in self.widened_at[:_SUMS_SHOWN]
@@ -158,13 +156,8 @@ class Profile:
         for row in self.rows[:_KERNELS_SHOWN]:
             rates = f"{row.gflops:.1f}" if row.flops else "", f"{row.gbytes_per_second:.1f}"
             more = f" +{len(row.ops) - _OPS_SHOWN}" if len(row.ops) > _OPS_SHOWN else ""
-            about = (
-                ", ".join(row.ops[:_OPS_SHOWN]) + more,
-                row.kind,
-                row.role,
-                row.inside,
-                shortened(row.line),
-            )
+            ops = ", ".join(row.ops[:_OPS_SHOWN]) + more
+            about = ops, row.kind, row.role, row.inside, shortened(row.line)
             yield duration(row.seconds), self._percent(row.seconds), row.calls, *rates, *about
         if rest := self.rows[_KERNELS_SHOWN:]:
             seconds = sum(row.seconds for row in rest)
@@ -198,14 +191,8 @@ def profile_call(call: Call) -> Profile:
     sites, events = timed.recorder.sites, timed.recorder.take_events()
     rows = _rows(sites, np.median(readings, axis=0).astype(np.int64), call.sizes)
     slowest_first = sorted(rows.values(), key=lambda row: -row.seconds)
-    return Profile(
-        call.name,
-        slowest_first,
-        seconds,
-        _widenings(call.graph),
-        _trace(rows, events),
-        timed.recorder.graphs[0],
-    )
+    lowered = timed.recorder.graphs[0]
+    return Profile(call.name, slowest_first, seconds, _widenings(call.graph), _trace(rows, events), lowered)
 
 
 def _measure(runner: Runner, call: Call, take: Callable[[], T]) -> tuple[float, list[T]]:
@@ -236,19 +223,15 @@ def _rows(sites: Sequence[clocks.Site], totals: np.ndarray, sizes: Mapping[str, 
         seconds.append(nanoseconds * scale)
         if site.op.name == "kernel":
             inside = " ".join([*(loop.name for loop in site.loops), *(["tile"] * (site.group is not None))])
-            rows[number] = Row(
-                site.op, number, seconds[-1], calls, flops, moved, inside, costs.shares(site.op, sizes)
-            )
+            shares = costs.shares(site.op, sizes)
+            rows[number] = Row(site.op, number, seconds[-1], calls, flops, moved, inside, shares)
     return rows
 
 
 def _widenings(graph: Graph) -> list[str]:
     casts = (op for op in graph.walk() if op.name == "astype" and not op.tags.derived)
-    return list(
-        dict.fromkeys(
-            line_of(op) for op in casts if (op.operands[0].dtype, op.result.dtype) == (FLOAT32, FLOAT64)
-        )
-    )
+    widening = (op for op in casts if (op.operands[0].dtype, op.result.dtype) == (FLOAT32, FLOAT64))
+    return list(dict.fromkeys(map(line_of, widening)))
 
 
 def _trace(rows: Mapping[int, Row], events: np.ndarray) -> list[dict[str, Any]]:

@@ -22,8 +22,8 @@ from primir.ops import Tensor, Zero
 from primir.ops.core.control import call
 from primir.ops.core.elementwise import stop_gradient
 from primir.ops.promotion import cast
-from primir.transforms.derivative_regions import select, spread
 from primir.transforms.forward import Tangents, or_zeros
+from primir.transforms.regions import select, spread
 from primir.transforms.reverse import Backward, pullback
 
 __all__ = ["custom_jvp", "custom_vjp"]
@@ -83,17 +83,15 @@ class _Rule:
         arguments = self.tree.unflatten([Tensor(x.value, weak) for x, weak in zip(operands, self.weak)])
         builder = _Closure(self.name, {value: operands[i].value for value, i in self.closure.items()})
         tree = flatten(tuple(like))[1]
-        return _while_transposing(
-            False, trace_inner, functools.partial(function, arguments), tree, like, builder
-        )
+        applied = functools.partial(function, arguments)
+        return _while_transposing(False, trace_inner, applied, tree, like, builder)
 
     def primal(self, operands: list[Tensor]) -> Traced:
         return self.trace(lambda arguments: self.function(*arguments), operands)
 
     def checked(self, results: Any, primal: Traced, what: str) -> list[Tensor]:
-        return matching(
-            results, primal.tree, primal.graph.output_types, f"{what} from the rule of {self.name}"
-        )
+        source = f"{what} from the rule of {self.name}"
+        return matching(results, primal.tree, primal.graph.output_types, source)
 
     def require_arguments_only(self, active: Sequence[bool]) -> None:
         if any(active[len(self.weak) :]):
@@ -163,9 +161,8 @@ class _VjpRule(_Rule):
 
         def remember(arguments: Any) -> list[Tensor]:
             nonlocal leaves, tree
-            results, residuals = _pair(
-                forward(*arguments), f"the forward rule of {self.name}", "(result, residuals)"
-            )
+            source = f"the forward rule of {self.name}"
+            results, residuals = _pair(forward(*arguments), source, "(result, residuals)")
             leaves, tree = flatten(residuals)
             return self.checked(results, primal, "the result") + [x for x in leaves if isinstance(x, Tensor)]
 

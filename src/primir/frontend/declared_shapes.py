@@ -1,6 +1,6 @@
 """The `shapes` that a user declares for `jit`'s arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from primir.errors import ArgumentError, ShapeError, suggestion
@@ -41,13 +41,11 @@ def _check_keys(spec: Any, tree: Tree, path: str) -> None:
         return
     fields = getattr(tree.type, "_fields", None) if isinstance(spec, Mapping) else None
     children = dict(zip(fields or tree.entries(), tree.children()))
-    keyed = (
-        spec.items()
-        if isinstance(spec, Mapping)
-        else enumerate(spec)
-        if isinstance(spec, list | tuple)
-        else ()
-    )
+    keyed: Iterable[tuple[Any, Any]] = ()
+    if isinstance(spec, Mapping):
+        keyed = spec.items()
+    elif isinstance(spec, list | tuple):
+        keyed = enumerate(spec)
     for key, part in keyed:
         if key not in children:
             raise ArgumentError(

@@ -44,7 +44,7 @@ class _Trace:
 
 
 @dataclass(slots=True)
-class _Family:
+class Family:
     """The calls that share nesting, static arguments, dtypes and ranks."""
 
     names: list[str]
@@ -53,7 +53,7 @@ class _Family:
     traces: list[_Trace] = field(default_factory=list)
 
 
-class _Call:
+class Call:
     """One call's arguments, taken apart."""
 
     def __init__(self, function: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -68,7 +68,7 @@ class _Call:
         self.weak = tuple(map(is_weak, self.leaves))
         self.arrays = list(map(self._array, range(len(self.leaves))))
         kinds = tuple((array.dtype, array.ndim) for array in self.arrays)
-        self.key = (tuple(self.parameters), self.tree, _static_key(self.statics), kinds, self.weak)
+        self.key = (tuple(self.parameters), self.tree, static_key(self.statics), kinds, self.weak)
 
     def names(self) -> list[list[str]]:
         return [leaf_names(name, tree) for name, tree in zip(self.parameters, self.tree.children())]
@@ -84,7 +84,7 @@ class _Call:
             ) from None
 
 
-def _static_key(statics: Mapping[Any, Any]) -> Hashable:
+def static_key(statics: Mapping[Any, Any]) -> Hashable:
     key = tuple((name, exact_key(value)) for name, value in statics.items())
     try:
         hash(key)
@@ -110,7 +110,10 @@ class _Methods:
 
 
 class Jitted:
-    """A function that `jit` has wrapped."""
+    """A function that `jit` has wrapped.
+
+    A subclass may change which sizes are symbols, in `_new_family` and `_fix_sizes`, and what runs a trace.
+    """
 
     __name__: str
     __qualname__: str
@@ -135,8 +138,8 @@ class Jitted:
                 )
         self.recompile_reasons: list[str] = []
         """Why each compilation happened, in order."""
-        self._runner = runner_for(backend)
-        self._families: dict[Hashable, _Family] = {}
+        self._runner_type = runner_for(backend)
+        self._families: dict[Hashable, Family] = {}
         self._recent: dict[Hashable, list[_Trace]] = {}
         self._warned: set[str] = set()
         self._lock = threading.RLock()
@@ -185,10 +188,10 @@ class Jitted:
 
     def program(self, *args: Any, **kwargs: Any) -> Program:
         """The `Program` that these arguments run."""
-        return Program(self._trace_for(_Call(self, args, kwargs))[0].runner.graph, self.backend)
+        return Program(self._trace_for(Call(self, args, kwargs))[0].runner.graph, self.backend)
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any], tree: Tree | None = None) -> Any:
-        call = _Call(self, args, kwargs)
+        call = Call(self, args, kwargs)
         for trace in getattr(self._families.get(call.key), "traces", ()):
             plain = [
                 leaf if weak else array for leaf, weak, array in zip(call.leaves, call.weak, call.arrays)
@@ -210,13 +213,12 @@ class Jitted:
                 self.recompile_reasons.append(variant if trace.counted else reason)
                 trace.counted += 1
 
-    def _trace_for(self, call: _Call) -> tuple[_Trace, str]:
+    def _trace_for(self, call: Call) -> tuple[_Trace, str]:
         with self._lock:
             reason = "first call" if not self._families else self._novelty(call)
-            family = self._families.get(call.key) or self._families.setdefault(
-                call.key, self._new_family(call)
-            )
-            stale = None
+            if call.key not in self._families:
+                self._families[call.key] = self._new_family(call)
+            family, stale = self._families[call.key], None
             for trace in family.traces:
                 if (misfit := _misfit(trace.runner, call.arrays)) is not None:
                     reason = misfit
@@ -229,12 +231,12 @@ class Jitted:
             self._recent.clear()
             return trace, reason
 
-    def _novelty(self, call: _Call) -> str:
+    def _novelty(self, call: Call) -> str:
         aspects = ("parameters given", "nesting", "static arguments", "dtypes or ranks", "Python numbers")
         last: Any = next(reversed(self._families))
         return f"the {next((name for name, a, b in zip(aspects, last, call.key) if a != b), 'sizes')} changed"
 
-    def _new_family(self, call: _Call) -> _Family:
+    def _new_family(self, call: Call) -> Family:
         ranks = (array.ndim for array in call.arrays)
         declared = []
         for parameter, tree, names in zip(call.parameters, call.tree.children(), call.names()):
@@ -243,14 +245,13 @@ class Jitted:
             tuple(passed if size is None else size for size, passed in zip(sizes, array.shape))
             for sizes, array in zip(declared, call.arrays)
         ]
-        return _Family([name for names in call.names() for name in names], declared, shapes)
+        return Family([name for names in call.names() for name in names], declared, shapes)
 
-    def _trace(self, family: _Family, call: _Call, stale: _Trace | None) -> _Trace:
+    def _trace(self, family: Family, call: Call, stale: _Trace | None) -> _Trace:
         shapes = _generalized(family, call.arrays)
         types = [TensorType(shape, array.dtype) for shape, array in zip(shapes, call.arrays)]
-        example = Example(
-            bind_sizes([Value(t, None, None, 0, n) for t, n in zip(types, family.names)], call.arrays)
-        )
+        inputs = [Value(type, None, None, 0, name) for type, name in zip(types, family.names)]
+        example = Example(bind_sizes(inputs, call.arrays))
         family.shapes = shapes
 
         def function(inputs: list[Any]) -> Any:
@@ -266,11 +267,11 @@ class Jitted:
         if stale and stale.runner.guards == guards and _same_code(stale.runner.graph, graph):
             runner = stale.runner.with_weights(graph.weights)
         else:
-            runner = self._runner(graph, call.weak, guards)
+            runner = self._runner_type(graph, call.weak, guards)
         return _Trace(runner, results, Captures(self.function, *call.statics.values()), runner.compilations)
 
     def _fix_sizes(
-        self, graph: Graph, example: Example, family: _Family
+        self, graph: Graph, example: Example, family: Family
     ) -> tuple[Graph, tuple[Relation, ...]]:
         """A symbol that Python code has read as a number is static from here on."""
         declared = symbols_in(size for sizes in family.declared for size in sizes)
@@ -281,10 +282,8 @@ class Jitted:
                 fixed[name] = example.sizes[name]
                 if name in declared and name not in self._warned:
                     self._warned.add(name)
-                    message = (
-                        f"{line}: this line fixes the size {name}, so each new value of it compiles again"
-                    )
-                    warnings.warn(message, stacklevel=5)
+                    message = f"this line fixes the size {name}, so each new value of it compiles again"
+                    warnings.warn(f"{line}: {message}", stacklevel=5)
         guards = (guard.substitute(fixed) for guard in example.guards)
         return Rebuild(fixed)(graph) if fixed else graph, tuple(guard for guard in guards if guard.symbols)
 
@@ -297,7 +296,7 @@ def _same_code(a: Graph, b: Graph) -> bool:
     return format_graph(a, provenance=False) == format_graph(b, provenance=False)
 
 
-def _generalized(family: _Family, arrays: Sequence[np.ndarray]) -> list[tuple[Size, ...]]:
+def _generalized(family: Family, arrays: Sequence[np.ndarray]) -> list[tuple[Size, ...]]:
     """The family's shapes, with a symbol for each undeclared axis that now has another size."""
     return [
         tuple(
@@ -323,6 +322,7 @@ def jit(
     *,
     shapes: Mapping[str, Any] | None = None,
     static_argnames: str | Sequence[str] = (),
+    static_argnums: int | Sequence[int] = (),
     backend: str = "cpu",
 ) -> Any:
     """Compiles `function` to native code on its first call. NumPy arrays go in and come out.
@@ -331,6 +331,30 @@ def jit(
     of a named size. An undeclared axis is static until its size changes, and symbolic from then on.
     """
     if function is None:
-        return functools.partial(jit, shapes=shapes, static_argnames=static_argnames, backend=backend)
-    names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
-    return Jitted(function, shapes or {}, names, backend)
+        return functools.partial(
+            jit,
+            shapes=shapes,
+            static_argnames=static_argnames,
+            static_argnums=static_argnums,
+            backend=backend,
+        )
+    if not isinstance(shapes, Mapping | None):
+        raise ArgumentTypeError(
+            f"shapes maps parameters to sizes, as in {{'x': 'batch, 16'}}, not {shapes!r}"
+        )
+    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+    return Jitted(function, shapes or {}, names + _names_at(function, static_argnums), backend)
+
+
+def _names_at(function: Callable[..., Any], argnums: int | Sequence[int]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError) as error:
+        raise ArgumentTypeError(f"jit needs a function with known parameters: {error}") from None
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    try:
+        return [names[position] for position in (argnums if isinstance(argnums, Sequence) else [argnums])]
+    except (IndexError, TypeError):
+        raise ArgumentError(
+            f"static_argnums is {argnums!r}, but the positional parameters are {names}"
+        ) from None

@@ -78,9 +78,8 @@ class PassManager:
             seconds = time.perf_counter() - start
             before, counts = counts, self._inspect(program, f"after {name}")
             self.records.append(PassRecord(name, seconds, before, counts))
-            debug(
-                __name__, "%s: %d ops to %d in %.1f ms", name, before.total(), counts.total(), seconds * 1e3
-            )
+            totals = before.total(), counts.total()
+            debug(__name__, "%s: %d ops to %d in %.1f ms", name, *totals, seconds * 1e3)
             if self.print_after_all:
                 self.print_after_all.write(f"# after {name}\n{program}")
         return program

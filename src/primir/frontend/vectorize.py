@@ -44,9 +44,8 @@ def vmap(
 
         def of_examples(*examples: Tensor) -> Any:
             remaining = iter(examples)
-            args, kwargs = tree.unflatten(
-                [x if axis is None else next(remaining) for x, axis in zip(leaves, axes)]
-            )
+            own = [x if axis is None else next(remaining) for x, axis in zip(leaves, axes)]
+            args, kwargs = tree.unflatten(own)
             return function(*args, **kwargs)
 
         examples = tuple(Zero(x.type.with_shape(x.sizes[1:])) for x in inputs)
@@ -57,9 +56,8 @@ def vmap(
         if any(flag and axis is None for flag, axis in zip(batched, targets)):
             raise ArgumentError(f"{user_line()}: out_axes is None for a result that differs between examples")
         whole = with_batch_axis(results, [flag or axis is None for flag, axis in zip(batched, targets)], size)
-        return traced.tree.unflatten(
-            [y if axis is None else moveaxis(y, 0, axis) for y, axis in zip(whole, targets)]
-        )
+        placed = [y if axis is None else moveaxis(y, 0, axis) for y, axis in zip(whole, targets)]
+        return traced.tree.unflatten(placed)
 
     return mapped
 
@@ -85,9 +83,8 @@ def _basis(x: Tensor, coordinates: Sequence[int] | None = None) -> Tensor:
         for a, b in itertools.combinations(places, 2):
             require_size(a, "!=", b, f"{user_line()}: axes names a coordinate twice")
         starts = expand_dims(iota(numel(leading)) * width, 1)
-        chosen = reshape(
-            starts + constant(np.array(places, object), index.dtype), numel(leading) * len(places)
-        )
+        offsets = constant(np.array(places, object), index.dtype)
+        chosen = reshape(starts + offsets, numel(leading) * len(places))
     return reshape(cast(expand_dims(chosen, 1) == index, x.dtype), (*chosen.sizes, *x.sizes))
 
 
@@ -107,10 +104,8 @@ def _jacobian(
     blocks: Callable[[int, int], Tensor], result: Any, chosen: tuple[Any, ...], argnums: Argnums
 ) -> Any:
     """Nests one block per result and argument, as JAX does: like the result, then like the arguments."""
-    (ys, result_tree), (xs, tree) = (
-        tensor_leaves(result),
-        tensor_leaves(chosen[0] if isinstance(argnums, int) else chosen),
-    )
+    ys, result_tree = tensor_leaves(result)
+    xs, tree = tensor_leaves(chosen[0] if isinstance(argnums, int) else chosen)
     return result_tree.unflatten(
         tree.unflatten(reshape(blocks(i, j), y.sizes + x.sizes) for j, x in enumerate(xs))
         for i, y in enumerate(ys)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from primir.errors import UnsupportedError
-from primir.ir import Attrs, Graph, Op, Value, current_builder
+from primir.ir import Attrs, Graph, Op, Value
 from primir.ops.attributes import WITH_LEADING_AXIS
 from primir.ops.core.control import scan_tensors
 from primir.ops.core.reduction import max
 from primir.ops.core.views import broadcast_to, pad_axis
 from primir.ops.expansion import as_list
-from primir.ops.tensor import Tensor
+from primir.ops.tensor import Tensor, emit
 from primir.rewrite import Rebuild
 from primir.shape import Size
 from primir.transforms.decompose import expand, is_composite
@@ -68,9 +68,7 @@ class Batch(Rebuild):
         for name, spec in op.definition.attrs.items():
             if spec.kind in WITH_LEADING_AXIS and attrs[name] is not None:
                 attrs[name] = WITH_LEADING_AXIS[spec.kind](attrs[name], self.size)
-        return list(
-            map(Tensor, current_builder().emit(op.definition, [x.value for x in operands], Attrs(attrs)))
-        )
+        return emit(op.definition, operands, Attrs(attrs))
 
 
 def one_by_one(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> list[Tensor]:
@@ -78,8 +76,8 @@ def one_by_one(op: Op, operands: list[Tensor], batched: list[bool], size: Size) 
 
     def step(*examples: Tensor) -> list[Tensor]:
         remaining = iter(examples)
-        values = [(next(remaining) if flag else x).value for x, flag in zip(operands, batched)]
-        return list(map(Tensor, current_builder().emit(op.definition, values, op.attrs, op.regions)))
+        own = [next(remaining) if flag else x for x, flag in zip(operands, batched)]
+        return emit(op.definition, own, op.attrs, op.regions)
 
     return scan_tensors(step, [], [x for x, flag in zip(operands, batched) if flag], size)
 
@@ -89,7 +87,7 @@ def _bind_largest(op: Op, sizes: Tensor) -> Batched:
         raise UnsupportedError(
             f"{op.origin}: vmap cannot batch a result whose size depends on each example's data"
         )
-    current_builder().emit(op.definition, [max(pad_axis(sizes, 0, 0, 1)).value], op.attrs)
+    emit(op.definition, [max(pad_axis(sizes, 0, 0, 1))], op.attrs)
     return [], []
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from primir.ir import Graph, Op, is_float
 from primir.ops.core import control
@@ -15,8 +16,9 @@ from primir.ops.tensor import Tensor
 from primir.shape import Size
 from primir.transforms.batching import Batched, batch, one_by_one, with_batch_axis
 from primir.transforms.decompose import expand, is_composite
-from primir.transforms.derivative_regions import DerivativeRule, run, select, split, spread
+from primir.transforms.derivative_regions import DerivativeRule
 from primir.transforms.forward import Tangents, or_zeros
+from primir.transforms.regions import loop_flags, run, select, split, spread
 from primir.transforms.reverse import Backward
 
 
@@ -27,11 +29,6 @@ def _varies(graph: Graph, batched: Sequence[bool]) -> list[bool]:
         if not varying.isdisjoint(op.operands):
             varying.update(op.results)
     return [value in varying for value in graph.outputs]
-
-
-def _loop_flags(body: Graph, batched: list[bool], carried: int) -> list[bool]:
-    grown = [a or b for a, b in zip(batched[:carried], _varies(body, batched))] + batched[carried:]
-    return batched if grown == batched else _loop_flags(body, grown, carried)
 
 
 def _raised(
@@ -63,9 +60,8 @@ def _batch_cond(op: Op, operands: list[Tensor], batched: list[bool], size: Size)
     if not batched[0]:
         flags = [a or b for a, b in zip(_varies(if_true, batched[1:]), _varies(if_false, batched[1:]))]
         arguments = (inputs, batched[1:], flags, size)
-        return cond_tensors(
-            predicate, lambda: _run_batched(if_true, *arguments), lambda: _run_batched(if_false, *arguments)
-        ), flags
+        branches = (partial(_run_batched, branch, *arguments) for branch in op.regions)
+        return cond_tensors(predicate, *branches), flags
     if not all(map(_is_safe_to_run, op.regions)):
         return one_by_one(op, operands, batched, size), everything
 
@@ -85,7 +81,7 @@ def _batch_cond(op: Op, operands: list[Tensor], batched: list[bool], size: Size)
 
 def _batch_scan(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> Batched:
     (body,), carried, scanned = op.regions, op.attrs["carried"], op.attrs["scanned"]
-    flags = _loop_flags(body, batched, carried)
+    flags = loop_flags(_varies, body, batched, carried)
     needs = flags[:carried] + _varies(body, flags)[carried:]
     carry, xs, fixed = split(_raised(operands, batched, flags, size), carried, scanned)
 
@@ -95,15 +91,14 @@ def _batch_scan(op: Op, operands: list[Tensor], batched: list[bool], size: Size)
     def step(*state: Tensor) -> list[Tensor]:
         return _run_batched(body, [*state, *fixed], flags, needs, size)
 
-    results = scan_tensors(
-        step, carry, steps_first(xs, flags[carried:]), op.attrs["length"], op.attrs["reverse"]
-    )
+    slices = steps_first(xs, flags[carried:])
+    results = scan_tensors(step, carry, slices, op.attrs["length"], op.attrs["reverse"])
     return results[:carried] + steps_first(results[carried:], needs[carried:]), needs
 
 
 def _batch_while(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> Batched:
     (test, body), carried = op.regions, op.attrs["carried"]
-    flags = _loop_flags(body, batched, carried)
+    flags = loop_flags(_varies, body, batched, carried)
     if diverges := _varies(test, flags)[0]:
         # The loop runs until the last example is done. One that has finished keeps its values.
         flags = [True] * carried + batched[carried:]
@@ -151,28 +146,25 @@ class _BatchedRule:
             return results + or_zeros(result_tangents, results)
 
         tensors = operands + [dx for dx in tangents if dx is not None]
-        results, rest = split(
-            self._mapped(jvp, tensors, self.batched + select(self.batched, given)), self.result_count
-        )
+        batched = self.batched + select(self.batched, given)
+        results, rest = split(self._mapped(jvp, tensors, batched), self.result_count)
         return results, list(rest)
 
     def pullback(self, operands: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Backward]:
-        results = self._mapped(
-            lambda *primals: self.rule.pullback(list(primals), wanted)[0], operands, self.batched
-        )
+        def forward(*primals: Tensor) -> list[Tensor]:
+            return self.rule.pullback(list(primals), wanted)[0]
+
+        results = self._mapped(forward, operands, self.batched)
 
         def vjp(*tensors: Tensor) -> list[Tensor]:
             primals, cotangents = split(tensors, len(operands))
             return select(or_zeros(self.rule.pullback(primals, wanted)[1](list(cotangents)), primals), wanted)
 
         def backward(cotangents: Tangents) -> Tangents:
-            gradients = self._mapped(
-                vjp, operands + or_zeros(cotangents, results), self.batched + [True] * len(results)
-            )
-            return spread(
-                [ct if flag else sum(ct, 0) for ct, flag in zip(gradients, select(self.batched, wanted))],
-                wanted,
-            )
+            tensors = operands + or_zeros(cotangents, results)
+            per_example = self._mapped(vjp, tensors, self.batched + [True] * len(results))
+            batched = select(self.batched, wanted)
+            return spread([ct if flag else sum(ct, 0) for ct, flag in zip(per_example, batched)], wanted)
 
         return results, backward
 
@@ -183,12 +175,13 @@ class _BatchedRule:
 def _batch_call(op: Op, operands: list[Tensor], batched: list[bool], size: Size) -> Batched:
     (body,), rule = op.regions, op.attrs["rule"]
     everything = [True] * len(op.results)
-    regions, _ = trace_regions(
-        [lambda *inputs: _run_batched(body, inputs, batched, everything, size)], [x.type for x in operands]
-    )
-    return control.call.bind(
-        *operands, regions=regions, rule=rule and _BatchedRule(rule, len(op.results), batched)
-    ), everything
+
+    def batched_body(*inputs: Tensor) -> list[Tensor]:
+        return _run_batched(body, inputs, batched, everything, size)
+
+    regions, _ = trace_regions([batched_body], [x.type for x in operands])
+    batched_rule = rule and _BatchedRule(rule, len(op.results), batched)
+    return control.call.bind(*operands, regions=regions, rule=batched_rule), everything
 
 
 for _op, _rule in (

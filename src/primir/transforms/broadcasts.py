@@ -6,7 +6,7 @@ which makes a variant of the program. The assumptions are guards that each call 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from primir.ir import Graph, Op, Value
 from primir.ir.types import INT64
@@ -20,6 +20,12 @@ from primir.rewrite import Rebuild
 from primir.shape import Atom, Relation, Size, evaluate, min_size, substitute, symbol
 
 
+def _required(ops: Iterable[Op], kind: str, sizes: Mapping[str, int]) -> Iterator[Relation]:
+    """The relations of one kind that the ops require of the `sizes` alone."""
+    relations = (relation_of(op.attrs) for op in ops if op.name == "require" and op.attrs["kind"] == kind)
+    return (relation for relation in relations if relation.symbols <= sizes.keys())
+
+
 class Assumptions:
     """What a variant of `graph` takes for granted, given one call's `sizes`."""
 
@@ -28,23 +34,13 @@ class Assumptions:
         self._guards: dict[Relation, None] = {}
         self._symbols: dict[str, Size] = {}
         self._atoms: dict[str, Size] = {}
-        pairs = []
-        for op in graph.ops:
-            if (
-                op.name == "require"
-                and op.attrs["kind"] == "=="
-                and relation_of(op.attrs).symbols <= sizes.keys()
-            ):
-                self._assume_equal(self._plain(op.attrs["left"]), self._plain(op.attrs["right"]))
-        for op in graph.walk():
-            relation = relation_of(op.attrs) if op.name == "require" else None
-            if (
-                relation
-                and relation.kind == "broadcasts to"
-                and relation.substitute(sizes).decide()
-                and relation.symbols <= sizes.keys()
-            ):
-                pairs.append((relation, self._meet(self._plain(relation.left), self._plain(relation.right))))
+        for relation in _required(graph.ops, "==", sizes):
+            self._assume_equal(self._plain(relation.left), self._plain(relation.right))
+        pairs = [
+            (relation, self._meet(self._plain(relation.left), self._plain(relation.right)))
+            for relation in _required(graph.walk(), "broadcasts to", sizes)
+            if relation.substitute(sizes).decide()
+        ]
         self.guards = tuple(self._guards)
         chosen = {name: substitute(size, self._symbols) for name, size in self._atoms.items()}
         self.values = {name: substitute(symbol(name), self._symbols) for name in sizes} | chosen
@@ -79,9 +75,8 @@ class Assumptions:
         if isinstance(gap, int):
             return
         self._guards[Relation(a, "==", b)] = None
-        if all(len(monomial) < 2 for monomial, _ in gap.terms) and all(
-            atom.kind == "symbol" for atom in gap.atoms
-        ):
+        is_linear = all(len(monomial) < 2 for monomial, _ in gap.terms)
+        if is_linear and all(atom.kind == "symbol" for atom in gap.atoms):
             *others, last = (atom.text for atom in gap.atoms)
             value = symbol(others[0]) if others else self._sizes[last]
             if substitute(gap, {last: value}) == 0:

@@ -6,22 +6,19 @@ The rest is computed again inside the backward region, where it stays in cache o
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from primir.ir import Graph, Op, current_builder, current_tags, is_float, tagged
 from primir.ir.types import INT64
 from primir.ops.core import control
 from primir.ops.core.control import cond_tensors, scan_tensors, while_tensors
 from primir.ops.core.sources import iota, size_of
-from primir.ops.tensor import Tensor, Zero, scalar
-from primir.rewrite import inline
+from primir.ops.tensor import Tensor, Zero, emit, scalar
 from primir.transforms.decompose import retagged
 from primir.transforms.forward import Tangents, is_differentiable, or_zeros, pushforward
+from primir.transforms.regions import loop_flags, run, select, split, spread
 from primir.transforms.reverse import Backward, pullback
-
-T = TypeVar("T")
 
 
 class DerivativeRule(Protocol):
@@ -30,26 +27,6 @@ class DerivativeRule(Protocol):
     def pushforward(self, operands: list[Tensor], tangents: Tangents) -> tuple[list[Tensor], Tangents]: ...
 
     def pullback(self, operands: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Backward]: ...
-
-
-def run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    return list(map(Tensor, inline(graph, [x.value for x in inputs])))
-
-
-def select(items: Sequence[T], flags: Sequence[bool]) -> list[T]:
-    return list(itertools.compress(items, flags))
-
-
-def spread(items: Sequence[T], flags: Sequence[bool]) -> list[T | None]:
-    """Undoes `select`, with None for what it dropped."""
-    remaining = iter(items)
-    return [next(remaining) if flag else None for flag in flags]
-
-
-def split(items: Sequence[T], *counts: int) -> list[list[T]]:
-    """Pieces of the given lengths, and then the rest."""
-    ends = [0, *itertools.accumulate(counts), len(items)]
-    return [list(items[start:stop]) for start, stop in itertools.pairwise(ends)]
 
 
 def _present(tangents: Tangents) -> list[bool]:
@@ -67,21 +44,6 @@ def _depends(graph: Graph, inputs: Sequence[bool]) -> list[bool]:
         if is_differentiable(op) and not active.isdisjoint(op.operands):
             active.update(value for value in op.results if is_float(value.dtype))
     return [value in active for value in graph.outputs]
-
-
-def _loop_activity(body: Graph, inputs: Sequence[bool], carried: int) -> list[bool]:
-    """`inputs`, and each carried value that comes to depend on them in a later step."""
-    while True:
-        grown = [a or b for a, b in zip(inputs[:carried], _depends(body, inputs))] + list(inputs[carried:])
-        if grown == list(inputs):
-            return grown
-        inputs = grown
-
-
-def _copy(op: Op, operands: Sequence[Tensor]) -> list[Tensor]:
-    return list(
-        map(Tensor, current_builder().emit(op.definition, [x.value for x in operands], op.attrs, op.regions))
-    )
 
 
 def _vjp(
@@ -109,17 +71,15 @@ def _cond_pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple[
 
     def backward(cotangents: Tangents) -> Tangents:
         arguments = (operands[1:], wanted[1:], cotangents)
-        return spread(
-            cond_tensors(operands[0], lambda: _vjp(if_true, *arguments), lambda: _vjp(if_false, *arguments)),
-            wanted,
-        )
+        cts = cond_tensors(operands[0], lambda: _vjp(if_true, *arguments), lambda: _vjp(if_false, *arguments))
+        return spread(cts, wanted)
 
-    return _copy(op, operands), backward
+    return emit(op.definition, operands, op.attrs, op.regions), backward
 
 
 def _scan_pushforward(op: Op, operands: list[Tensor], tangents: Tangents) -> tuple[list[Tensor], Tangents]:
     (body,), carried, scanned = op.regions, op.attrs["carried"], op.attrs["scanned"]
-    active = _loop_activity(body, _present(tangents), carried)
+    active = loop_flags(_depends, body, _present(tangents), carried)
     carry_flags, x_flags, _ = split(active, carried, scanned)
     y_flags = _depends(body, active)[carried:]
     carry, xs, fixed = split(operands, carried, scanned)
@@ -127,9 +87,8 @@ def _scan_pushforward(op: Op, operands: list[Tensor], tangents: Tangents) -> tup
 
     def step(*state: Tensor) -> list[Tensor]:
         now, dnow, x, dx = split(state, carried, sum(carry_flags), scanned)
-        results, dresults = pushforward(
-            body, now + x + fixed, spread(dnow, carry_flags) + spread(dx, x_flags) + dfixed
-        )
+        dinputs = spread(dnow, carry_flags) + spread(dx, x_flags) + dfixed
+        results, dresults = pushforward(body, now + x + fixed, dinputs)
         (after, y), (dafter, dy) = split(results, carried), split(dresults, carried)
         return after + _chosen(dafter, after, carry_flags) + y + _chosen(dy, y, y_flags)
 
@@ -142,7 +101,7 @@ def _scan_pushforward(op: Op, operands: list[Tensor], tangents: Tangents) -> tup
 def _scan_pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Backward]:
     (body,), carried, scanned = op.regions, op.attrs["carried"], op.attrs["scanned"]
     length, reverse = op.attrs["length"], op.attrs["reverse"]
-    active = _loop_activity(body, wanted, carried)
+    active = loop_flags(_depends, body, list(wanted), carried)
     carry_flags, x_flags, fixed_flags = split(active, carried, scanned)
     carry, xs, fixed = split(operands, carried, scanned)
 
@@ -163,9 +122,8 @@ def _scan_pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple[
 
         start = _chosen(carry_cts, carry, carry_flags) + [Zero(x.type) for x in select(fixed, fixed_flags)]
         slices = history + xs + _chosen(y_cts, results[carried:], y_flags)
-        cts, totals, x_cts = split(
-            scan_tensors(step, start, slices, length, not reverse), *map(sum, (carry_flags, fixed_flags))
-        )
+        gradients = scan_tensors(step, start, slices, length, not reverse)
+        cts, totals, x_cts = split(gradients, sum(carry_flags), sum(fixed_flags))
         return spread(cts + x_cts + totals, active)
 
     return results, backward
@@ -173,7 +131,7 @@ def _scan_pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple[
 
 def _while_pushforward(op: Op, operands: list[Tensor], tangents: Tangents) -> tuple[list[Tensor], Tangents]:
     (test, body), carried = op.regions, op.attrs["carried"]
-    flags = _loop_activity(body, _present(tangents), carried)[:carried]
+    flags = loop_flags(_depends, body, _present(tangents), carried)[:carried]
     (carry, fixed), (dcarry, dfixed) = split(operands, carried), split(tangents, carried)
 
     def step(*state: Tensor) -> list[Tensor]:
@@ -182,9 +140,8 @@ def _while_pushforward(op: Op, operands: list[Tensor], tangents: Tangents) -> tu
         return after + _chosen(dafter, after, flags)
 
     start = carry + _chosen(dcarry, carry, flags)
-    final, dfinal = split(
-        while_tensors(lambda *state: run(test, [*state[:carried], *fixed])[0], step, start), carried
-    )
+    results = while_tensors(lambda *state: run(test, [*state[:carried], *fixed])[0], step, start)
+    final, dfinal = split(results, carried)
     return final, spread(dfinal, flags)
 
 
@@ -204,10 +161,8 @@ def _while_pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple
 
         def as_scan(steps: Tensor, *inputs: Tensor) -> list[Tensor]:
             def step(*state: Tensor) -> list[Tensor]:
-                now = state[:carried]
-                return cond_tensors(
-                    state[-1] < steps, lambda: run(body, [*now, *inputs[carried:]]), lambda: now
-                )
+                now, is_due = state[:carried], state[-1] < steps
+                return cond_tensors(is_due, lambda: run(body, [*now, *inputs[carried:]]), lambda: now)
 
             return scan_tensors(step, inputs[:carried], [iota(length)], length)
 
@@ -242,7 +197,7 @@ def _call_pullback(op: Op, operands: list[Tensor], wanted: list[bool]) -> tuple[
         with tagged(current_tags()._replace(recompute=mark)):
             return spread(_vjp(body, operands, wanted, cotangents), wanted)
 
-    return _copy(op, operands), backward
+    return emit(op.definition, operands, op.attrs, op.regions), backward
 
 
 for _op, _forward, _reverse in (

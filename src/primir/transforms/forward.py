@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from primir.errors import UnsupportedError
-from primir.ir import Attrs, Graph, Op, OpDef, Value, current_builder, is_float, tagged
+from primir.ir import Attrs, Graph, Op, OpDef, Value, is_float, tagged
 from primir.ir.definition import keywords
 from primir.ops.core.control import conform
 from primir.ops.expansion import widened
-from primir.ops.tensor import Tensor, Zero
+from primir.ops.tensor import Tensor, Zero, emit
 from primir.rewrite import Rebuild
 from primir.transforms.decompose import expand, is_composite
 
@@ -41,8 +41,7 @@ def apply_jvp(
     if "jvp" in op.rules:
         outputs = widened(op, rule, [*filled, *operands, *results])
     else:
-        linear = [(dx if is_float(x.dtype) else x).value for dx, x in zip(filled, operands)]
-        outputs = list(map(Tensor, current_builder().emit(op, linear, attrs)))
+        outputs = emit(op, [dx if is_float(x.dtype) else x for dx, x in zip(filled, operands)], attrs)
     return [
         None if dy is None or isinstance(dy, Zero) or not is_float(y.dtype) else conform(dy, y.type)
         for dy, y in zip(outputs, results, strict=True)

@@ -23,8 +23,8 @@ from primir.rewrite.patterns import fill_value
 from primir.shape import Size
 from primir.transforms.batching import batch, with_batch_axis
 from primir.transforms.decompose import expand, is_composite
-from primir.transforms.derivative_regions import select, spread
 from primir.transforms.forward import Tangents, has_jvp, is_differentiable, or_zeros, pushforward
+from primir.transforms.regions import select, spread
 
 # Up to here each direction is a tensor of its own, which fuses with the values that it belongs to.
 _MAX_SEPARATE_DIRECTIONS = 32
@@ -110,9 +110,11 @@ def _first(graph: Graph, inputs: list[Tensor], u: Tangents) -> Tangents:
 
 def _second(graph: Graph, inputs: list[Tensor], u: Tangents, v: Tangents) -> Tangents:
     """`D²f[u, v]`."""
-    (slope,), captured = trace_regions(
-        [lambda *xs: or_zeros(_first(graph, list(xs), u), graph.outputs)], [x.type for x in inputs]
-    )
+
+    def along_u(*xs: Tensor) -> list[Tensor]:
+        return or_zeros(_first(graph, list(xs), u), graph.outputs)
+
+    (slope,), captured = trace_regions([along_u], [x.type for x in inputs])
     return _first(slope, inputs + captured, v + [None] * len(captured))
 
 

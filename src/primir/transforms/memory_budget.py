@@ -181,9 +181,8 @@ class _Rehearsal:
                 found = self.dropped.intersection(self.timeline.neighbours[pending.pop()]) - members
                 members |= found
                 pending += found
-            gaps.update(
-                dict.fromkeys(members, (start, math.fsum(map(self.timeline.cost.__getitem__, members))))
-            )
+            cost = math.fsum(self.timeline.cost[member] for member in members)
+            gaps.update(dict.fromkeys(members, (start, cost)))
         return gaps[start]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -115,9 +116,8 @@ def _with_parameter(y: Tensor, parameter: Tensor, slot: str) -> Tensor | None:
     if not _private(y) or parameter.sizes != (1,) * (parameter.ndim - len(shape)) + shape:
         return None
     given = dict(zip(("input", "weight"), map(Tensor, op.operands)))
-    if slot not in op.attrs.get("absent", ()) or (
-        op.name == "layer_norm" and "bias" not in op.attrs["absent"]
-    ):
+    absent = op.attrs.get("absent", ())
+    if slot not in absent or (op.name == "layer_norm" and "bias" not in absent):
         return None
     given[slot] = reshape(parameter, shape)
     return operators[op.name](**given, normalized_shape=shape, eps=op.attrs["eps"])
@@ -133,16 +133,12 @@ _rules["layer_norm"].pattern("add(y := layer_norm(_), b)", "add(y := layer_norm(
 def _halved_products(gate: str) -> list[str]:
     """`x * (1 + gate) / 2`, in each order."""
     rise = f"add(gate := {gate}, 1)"
-    halves = ("multiply({}, 0.5)", "divide({}, 2)")
-    return [
-        source
-        for half in halves
-        for source in (
-            half.format(f"multiply(x, {rise})"),
-            f"multiply({half.format('x')}, {rise})",
-            f"multiply(x, {half.format(rise)})",
-        )
-    ] + [f"multiply(x, add(multiply(gate := {gate}, 0.5), 0.5))"]
+    sources = []
+    for halved in ("multiply({}, 0.5)".format, "divide({}, 2)".format):
+        sources.append(halved(f"multiply(x, {rise})"))
+        sources.append(f"multiply({halved('x')}, {rise})")
+        sources.append(f"multiply(x, {halved(rise)})")
+    return [*sources, f"multiply(x, add(multiply(gate := {gate}, 0.5), 0.5))"]
 
 
 @_rules["gelu"].pattern(*_halved_products("erf(divide(x, c))"))
@@ -183,15 +179,14 @@ def _masks(scores: Tensor) -> Iterator[tuple[Tensor, Callable[[], Tensor | None]
     """Each way to read `scores` as other scores under a mask, which is built only if it is needed."""
     yield scores, lambda: None
     for found in _added_mask(scores):
-        yield found["scores"], lambda found=found: _unrepeated(found["mask"])  # type: ignore[misc]
+        yield found["scores"], partial(_mask_of, found)
     for found in (*_showing_mask(scores), *_hiding_mask(scores)):
         if fill_value(found["fill"].value) == -math.inf:
-            yield (
-                found["scores"],
-                lambda found=found: (  # type: ignore[misc]
-                    _unrepeated(found["mask"]) if "mask" in found else ~_unrepeated(found["hidden"])
-                ),
-            )
+            yield found["scores"], partial(_mask_of, found)
+
+
+def _mask_of(found: dict[str, Tensor]) -> Tensor:
+    return _unrepeated(found["mask"]) if "mask" in found else ~_unrepeated(found["hidden"])
 
 
 def _scale(factor: Tensor | None = None, divisor: Tensor | None = None, **others: Tensor) -> float | None:

@@ -40,9 +40,8 @@ class _Cut:
         self.joint = joint
         self.in_memory = joint.outputs.union(*(reads for op, reads in joint.reads.items() if not _fuses(op)))
         """Values that are written whether or not they are kept."""
-        self.read_late = dict.fromkeys(
-            v for op, reads in joint.reads.items() if op in joint.late for v in reads
-        )
+        late_reads = (reads for op, reads in joint.reads.items() if op in joint.late)
+        self.read_late = dict.fromkeys(value for reads in late_reads for value in reads)
 
     def is_optional(self, value: Value) -> bool:
         repeatable = value not in self.in_memory and self.joint.is_repeatable(value)

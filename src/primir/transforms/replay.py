@@ -73,9 +73,8 @@ class _Replay(Rebuild):
         self.first.update(zip(op.operands, operands))
         if op in self.joint.late and not op.has("view"):
             for repeated in self.plan.get(op, ()):
-                self.again[repeated.result] = self._repeat(
-                    repeated, list(map(self._latest, repeated.operands))
-                )
+                latest = list(map(self._latest, repeated.operands))
+                self.again[repeated.result] = self._repeat(repeated, latest)
             operands = list(map(self._latest, op.operands))
             self.mark += self.separate and op in self.plan
         return super().visit(op, operands)

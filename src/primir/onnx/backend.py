@@ -59,7 +59,6 @@ def run_node(
     ]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     opset = helper.make_opsetid(node.domain, opset_version or onnx.defs.onnx_opset_version())
-    model = helper.make_model(
-        helper.make_graph([node], node.op_type, declared, outputs), opset_imports=[opset]
-    )
+    graph = helper.make_graph([node], node.op_type, declared, outputs)
+    model = helper.make_model(graph, opset_imports=[opset])
     return run_model(model, feed, device, **options)

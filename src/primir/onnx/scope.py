@@ -67,9 +67,9 @@ class Scope:
             raise FormatError(f"a body with {len(body.inputs)} inputs is given {len(inputs)}")
         given = dict(zip((declared.name for declared in body.inputs), inputs))
         self.values.update(dict.fromkeys(declared.name for declared in body.inputs))
-        self.values.update(
-            {name: stored(a, name) for name, a in body.initializers.items() if name not in given}
-        )
+        for name, array in body.initializers.items():
+            if name not in given:
+                self.values[name] = stored(array, name)
         self.values.update(given)
         return self._run_from(body, 0)
 
@@ -94,11 +94,9 @@ class Scope:
         return self.values[name] if name else None
 
     def _origin_of(self, node: Node) -> Origin:
-        return (
-            self.origin
-            if self.anonymous
-            else Origin(filter(None, [*self.origin, node.source_line, node.label]))
-        )
+        if self.anonymous:
+            return self.origin
+        return Origin(filter(None, [*self.origin, node.source_line, node.label]))
 
     def _emit(self, call: Call) -> None:
         node = call.node
@@ -137,9 +135,8 @@ class Scope:
                 if isinstance(x, Narrow) and not converter.takes_narrow:
                     raise UnsupportedError(f"it does not support the element type {x.dtype}")
             arguments = [call, *inputs] if converter.takes_call else inputs
-            results = apply_converter(
-                converter.function, arguments, {n: a.value for n, a in attributes.items()}
-            )
+            keywords = {name: attribute.value for name, attribute in attributes.items()}
+            results = apply_converter(converter.function, arguments, keywords)
             if results is not NotImplemented:
                 return results
         inputs += [None] * (len(node.inputs) - len(inputs))
@@ -169,6 +166,5 @@ class Scope:
 
 
 def _describe(node: Node) -> str:
-    return f"{node.qualified_type} node {node.label!r}" + (
-        f" ({node.source_line})" if node.source_line else ""
-    )
+    where = f" ({node.source_line})" if node.source_line else ""
+    return f"{node.qualified_type} node {node.label!r}{where}"

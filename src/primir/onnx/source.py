@@ -76,14 +76,10 @@ class ModelSource:
 
         model = self.model
         weights = [port for port in model.body.inputs if port.name in model.body.initializers]
-        return {"metadata": model.metadata} | {
-            kind: [(p.name, f"{p.kind}({type_name(p.element_type)})", p.shape or ()) for p in ports]
-            for kind, ports in {
-                "inputs": model.inputs,
-                "outputs": model.body.outputs,
-                "weights": weights,
-            }.items()
-        }
+        facts: dict[str, Any] = {"metadata": model.metadata}
+        for kind, ports in (("inputs", model.inputs), ("outputs", model.body.outputs), ("weights", weights)):
+            facts[kind] = [(p.name, f"{p.kind}({type_name(p.element_type)})", p.shape or ()) for p in ports]
+        return facts
 
     def remember(self, runner: Runner) -> None:
         """Has the cache lead to the first code that `runner`, which runs the whole model, compiles."""

@@ -66,12 +66,10 @@ def _native(step: Step, going: Tensor, state: State, can_unroll: bool) -> State:
         raise NotStatic("its steps may differ in shape")
     steps = _counted(traced, going, leaves)
     if not growing:
-        return _rebuilt(
-            state, _run(traced, going, leaves)[1] if steps is None else _scan(traced, steps, leaves)
-        )
-    before, after = (
-        _rebuilt(start, values) for values in (traced.graph.inputs[: len(leaves)], traced.graph.outputs[1:])
-    )
+        final = _run(traced, going, leaves)[1] if steps is None else _scan(traced, steps, leaves)
+        return _rebuilt(state, final)
+    before = _rebuilt(start, traced.graph.inputs[: len(leaves)])
+    after = _rebuilt(start, traced.graph.outputs[1:])
     if steps is not None and all(_is_steady(before[i].rows, after[i].rows) and growth[i] for i in growing):
         capacities = {i: lengths[i] + steps * growth[i] for i in growing}
     else:
@@ -166,10 +164,11 @@ def _counted(step: Traced, going: Tensor, leaves: list[Tensor]) -> Size | None:
 
 def _bare(value: Value) -> Value:
     """`value` without the reshapes and the widening that it went through."""
-    while value.op and (
-        value.op.name in ("reshape", "broadcast_to") or (value.op.name == "astype" and value.dtype == INT64)
-    ):
-        value = value.op.operands[0]
+    while op := value.op:
+        widens = op.name == "astype" and value.dtype == INT64
+        if not widens and op.name not in ("reshape", "broadcast_to"):
+            break
+        value = op.operands[0]
     return value
 
 

@@ -95,9 +95,8 @@ class Scope:
             )
         if isinstance(y, Tensor) and (declared := self.model.types.get(number)):
             check_shape(y.sizes, "its result")
-            y = Tensor(
-                (y if declared.dtype == INT32 and _is_sizes(y) else _at_width(y, declared.dtype)).value
-            )
+            stays_wide = declared.dtype == INT32 and _is_sizes(y)
+            y = Tensor((y if stays_wide else _at_width(y, declared.dtype)).value)
         if number != ABSENT:
             self.values[number] = y
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from primir.errors import FormatError
+from primir.errors import FormatError, UnsupportedError
 from primir.shape import Expr
 
 MAX_RANK = 32
@@ -29,6 +29,11 @@ def _magnitude(size: object) -> int:
     if isinstance(size, Expr):
         return max(abs(coefficient) for _, coefficient in size.terms)
     return size if isinstance(size, int) else 1
+
+
+def check_pieces(count: int) -> None:
+    if count > MAX_PIECES:
+        raise UnsupportedError(f"it splits into {count} pieces; the limit is {MAX_PIECES}")
 
 
 def check_shape(sizes: Sequence[object], what: str, limit: int = MAX_ELEMENTS) -> None:

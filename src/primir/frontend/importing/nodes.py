@@ -22,9 +22,7 @@ def input_sizes(
     """The sizes that the caller has `fixed`, or those of the file, with a new symbol for each unknown one."""
     what = f"input {name!r}"
     if fixed is not None:
-        if shape is not None and (
-            len(shape) != len(fixed) or any(isinstance(a, int) and a != b for a, b in zip(shape, fixed))
-        ):
+        if shape is not None and not _allows(shape, fixed):
             raise ShapeError(
                 f"{what} is declared as {list(shape)}, so it cannot have the shape {list(fixed)}"
             )
@@ -36,6 +34,11 @@ def input_sizes(
         size if isinstance(size, int) else _new_symbol([size or "", f"{name}_axis{axis}"], symbols)
         for axis, size in enumerate(shape)
     ]
+
+
+def _allows(declared: Sequence[int | str | None], shape: Sequence[int]) -> bool:
+    differs = any(isinstance(size, int) and size != given for size, given in zip(declared, shape))
+    return len(declared) == len(shape) and not differs
 
 
 def _new_symbol(hints: Sequence[str], taken: set[str]) -> Size:

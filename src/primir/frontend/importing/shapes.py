@@ -50,16 +50,10 @@ def sliced(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     axes = range(len(starts)) if axes is None else static(axes, "axes")
     steps = [1] * len(starts) if steps is None else static(steps, "steps")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        first, count = normalize_slice(
-            start,
-            None if end == _INT32_END and step > 0 else end,
-            step,
-            x.sizes[normalize_axis(axis, x.ndim)],
-        )
-        x = internal.slice_axis(
-            x, axis, first if count != 0 else 0, step if count not in (0, 1) else 1, count
-        )
-        x = abbreviated(x)
+        stop = None if end == _INT32_END and step > 0 else end
+        first, count = normalize_slice(start, stop, step, x.sizes[normalize_axis(axis, x.ndim)])
+        first, step = first if count != 0 else 0, step if count not in (0, 1) else 1
+        x = abbreviated(internal.slice_axis(x, axis, first, step, count))
     return x
 
 
@@ -109,11 +103,8 @@ def _trimmed(x: Tensor, axis: int, head: Size, tail: Size) -> Tensor:
 
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     (n, c, h, w), b = x.sizes, blocksize
-    split, order = choose(
-        {"DCR": ((b, b, c // b**2), (0, 3, 4, 1, 5, 2)), "CRD": ((c // b**2, b, b), (0, 1, 4, 2, 5, 3))},
-        mode,
-        "mode",
-    )
+    modes = {"DCR": ((b, b, c // b**2), (0, 3, 4, 1, 5, 2)), "CRD": ((c // b**2, b, b), (0, 1, 4, 2, 5, 3))}
+    split, order = choose(modes, mode, "mode")
     return pr.reshape(pr.permute_dims(pr.reshape(x, (n, *split, h, w)), order), (n, c // b**2, h * b, w * b))
 
 

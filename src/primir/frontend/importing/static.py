@@ -92,13 +92,9 @@ def _signed_size(x: Tensor) -> Size:
 def divided(op: Callable[..., Tensor], on_sizes: Callable[..., Any], a: Tensor, b: Tensor) -> Tensor:
     """`op(a, b)`, a quotient or a remainder. Those composites do not fold, and often decide a shape."""
     sizes, divisors = contents(a.value), contents(b.value)
-    if (
-        a.dtype != INT64
-        or sizes is None
-        or divisors is None
-        or divisors.dtype == object
-        or not divisors.all()
-    ):
+    if a.dtype != INT64 or sizes is None or divisors is None:
+        return op(a, b)
+    if divisors.dtype == object or not divisors.all():
         return op(a, b)
     return constant(np.array(on_sizes(sizes.astype(object), divisors.astype(object)), object), INT64)
 
@@ -131,9 +127,8 @@ def _partly(value: Value, depth: int = 10) -> list[Any]:
         return [None if isinstance(x, Expr) and is_float(value.dtype) else x for x in array.ravel().tolist()]
     op = value.op
     if op and depth and all(map(_is_short_list, (value, *op.operands))):
-        if op.name in ("reshape", "concat") or (
-            op.name == "astype" and all(map(_holds_sizes, (value, *op.operands)))
-        ):
+        keeps_sizes = op.name == "astype" and all(map(_holds_sizes, (value, *op.operands)))
+        if op.name in ("reshape", "concat") or keeps_sizes:
             return [item for operand in op.operands for item in _partly(operand, depth - 1)]
         if op.name == "slice_axis" and isinstance(start := op.attrs["start"], int):
             return _partly(op.operands[0], depth - 1)[start :: op.attrs["step"]][: op.attrs["size"]]

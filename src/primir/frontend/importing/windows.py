@@ -102,9 +102,8 @@ def convolve_transposed(
         (length - 1) * step + span + more for length, step, span, more in zip(space, g.stride, g.spans, extra)
     ]
     if output_shape or auto_pad.startswith("SAME"):
-        wanted = (
-            output_shape[-len(space) :] if output_shape else [n * step for n, step in zip(space, g.stride)]
-        )
+        scaled = [length * step for length, step in zip(space, g.stride)]
+        wanted = output_shape[-len(space) :] if output_shape else scaled
         g = g.sharing([max_size(size - length, 0) for size, length in zip(whole, wanted)], auto_pad)
     else:
         wanted = [size - before - after for size, before, after in zip(whole, g.before, g.after)]
@@ -129,9 +128,9 @@ def _cropped(x: Tensor, starts: Sequence[Size], sizes: Sequence[Size]) -> Tensor
 
 def _is_common(g: Geometry) -> bool:
     """Whether the pools of `pr.nn` take this padding."""
-    return (
-        g.symmetric and len(g.kernel) <= 3 and all(2 * pad <= size for pad, size in zip(g.before, g.kernel))
-    )
+    if not g.symmetric or len(g.kernel) > 3:
+        return False
+    return all(2 * pad <= size for pad, size in zip(g.before, g.kernel))
 
 
 def max_pool(x: Tensor, g: Geometry, ceil_mode: bool) -> Tensor:

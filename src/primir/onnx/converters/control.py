@@ -30,9 +30,8 @@ def _(call: Call, condition: Tensor, *, then_branch: Body, else_branch: Body) ->
     taken = known(condition) if call.decided is None else call.decided
     if taken is not None:
         return tuple(call.run(then_branch if taken else else_branch))
-    return tuple(
-        branch(pr.reshape(condition, ()), lambda: call.run(then_branch), lambda: call.run(else_branch))
-    )
+    predicate = pr.reshape(condition, ())
+    return tuple(branch(predicate, lambda: call.run(then_branch), lambda: call.run(else_branch)))
 
 
 def _trace(step: Callable[..., list[Any]], inputs: Sequence[Any]) -> Traced:
@@ -164,9 +163,8 @@ def scan(
         oriented(pr.moveaxis(x, axis, 0), back)
         for x, axis, back in each(scanned, scan_input_axes, scan_input_directions)
     ]
-    step = _trace(
-        lambda *state: call.run(body, *state), [*carry, *(Zero(x.type.with_shape(x.sizes[1:])) for x in xs)]
-    )
+    slices = [Zero(x.type.with_shape(x.sizes[1:])) for x in xs]
+    step = _trace(lambda *state: call.run(body, *state), [*carry, *slices])
     last, stacks = _stacking_scan(step, carry, xs, xs[0].sizes[0])
     ys = (
         pr.moveaxis(oriented(y, back), 0, axis)

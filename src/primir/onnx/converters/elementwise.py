@@ -69,9 +69,8 @@ def _(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @converts("BitShift")
 def _(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
-    return choose({"LEFT": pr.bitwise_left_shift, "RIGHT": pr.bitwise_right_shift}, direction, "direction")(
-        x, y
-    )
+    shift = choose({"LEFT": pr.bitwise_left_shift, "RIGHT": pr.bitwise_right_shift}, direction, "direction")
+    return shift(x, y)
 
 
 @converts("IsInf")

@@ -90,9 +90,9 @@ def _ranks_of_slices(x: Tensor, axis: int) -> Tensor:
     def refine(ranks: Tensor, column: Tensor) -> list[Tensor]:
         return [pr.unique_inverse(ranks * count + pr.unique_inverse(column)[1])[1]]
 
-    return scan_tensors(refine, [pr.zeros(count, dtype=INT64)], [pr.reshape(slices, (width, count))], width)[
-        0
-    ]
+    start, columns = pr.zeros(count, dtype=INT64), pr.reshape(slices, (width, count))
+    (ranks,) = scan_tensors(refine, [start], [columns], width)
+    return ranks
 
 
 @converts("NonMaxSuppression")

@@ -59,12 +59,11 @@ def _(
     blank = pr.zeros((len(directions), x.sizes[1], hidden_size or recurrence.sizes[2]), dtype=x.dtype)
     given = {"hidden": hidden, "cell": cell} if kind == "LSTM" else {"hidden": hidden}
     operands = {name: blank if part is None else pr.swapaxes(part, 0, layout) for name, part in given.items()}
-    operands["bias"] = (
-        pr.zeros((len(directions), 2 * weight.sizes[1]), dtype=x.dtype) if bias is None else bias
-    )
-    operands |= {"weight": weight, "recurrence": recurrence} | (
-        {} if peepholes is None else {"peepholes": peepholes}
-    )
+    if bias is None:
+        bias = pr.zeros((len(directions), 2 * weight.sizes[1]), dtype=x.dtype)
+    operands |= {"bias": bias, "weight": weight, "recurrence": recurrence}
+    if peepholes is not None:
+        operands["peepholes"] = peepholes
     passes = [
         getattr(internal, kind.lower())(
             x,

@@ -31,9 +31,9 @@ def _extreme(largest: bool) -> Reduction:
             return (pr.any if largest else pr.all)(x, axis=axis, keepdims=keepdims)
         if numel([x.sizes[i] for i in axis]) != 0:
             return (pr.max if largest else pr.min)(x, axis=axis, keepdims=keepdims)
-        low, high = (
-            (-math.inf, math.inf) if is_float(x.dtype) else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-        )
+        low, high = -math.inf, math.inf
+        if not is_float(x.dtype):
+            low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
         return filled(x.type.with_shape(reduced_shape(x.sizes, axis, keepdims)), low if largest else high)
 
     return reduce
@@ -42,9 +42,8 @@ def _extreme(largest: bool) -> Reduction:
 def _mean(x: Tensor, axis: tuple[int, ...], keepdims: bool) -> Tensor:
     if not is_integer(x.dtype):
         return pr.mean(x, axis=axis, keepdims=keepdims)
-    return internal.truncate_divide(
-        pr.sum(x, axis=axis, keepdims=keepdims), numel([x.sizes[i] for i in axis])
-    )
+    count = numel([x.sizes[i] for i in axis])
+    return internal.truncate_divide(pr.sum(x, axis=axis, keepdims=keepdims), count)
 
 
 _REDUCTIONS: dict[str, Reduction] = {

@@ -17,9 +17,8 @@ from primir.shape import Size, normalize_axes
 
 
 def _sized(lengths: list[Size], sizes: list[Size], policy: str) -> list[Target]:
-    pick = choose(
-        {"stretch": None, "not_larger": pr.minimum, "not_smaller": pr.maximum}, policy, "the policy"
-    )
+    policies = {"stretch": None, "not_larger": pr.minimum, "not_smaller": pr.maximum}
+    pick = choose(policies, policy, "the policy")
     if pick is None:
         return list(map(Target, sizes))
     scale = reduce(pick, (cast(size, FLOAT64) / length for size, length in zip(sizes, lengths)))
@@ -109,13 +108,11 @@ def align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    aligned = choose(
-        {"half_pixel": True, "output_half_pixel": False}, coordinate_transformation_mode, "the mode"
-    )
+    alignments = {"half_pixel": True, "output_half_pixel": False}
+    aligned = choose(alignments, coordinate_transformation_mode, "the mode")
     largest = choose({"avg": False, "max": True}, mode, "mode")
-    return roi_align(
-        x, rois * spatial_scale, images, (output_height, output_width), sampling_ratio, aligned, largest
-    )
+    size = output_height, output_width
+    return roi_align(x, rois * spatial_scale, images, size, sampling_ratio, aligned, largest)
 
 
 converts("RoiAlign")(partial(align, coordinate_transformation_mode="output_half_pixel"))

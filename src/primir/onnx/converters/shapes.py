@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from primir.errors import UnsupportedError
 from primir.frontend.importing.library import choose, internal, pr
-from primir.frontend.importing.limits import MAX_PIECES
+from primir.frontend.importing.limits import check_pieces
 from primir.frontend.importing.shapes import (
     arange,
     depth_to_space,
@@ -78,8 +77,7 @@ converts("Slice")(sliced)
 
 def chunk_sizes(length: Size, chunk: Size, count: int) -> list[Size]:
     """`count` sizes of `chunk`, of which the last is what is left of `length`."""
-    if count > MAX_PIECES:
-        raise UnsupportedError(f"it splits into {count} pieces; the limit is {MAX_PIECES}")
+    check_pieces(count)
     return [min_size(chunk, max_size(length - chunk * position, 0)) for position in range(count)]
 
 

@@ -79,6 +79,5 @@ def _(x: Tensor, indices: Tensor, output_shape: Any = None, **window: Any) -> Te
 
 @converts("Col2Im")
 def _(x: Tensor, image_shape: Tensor, block_shape: Tensor, **window: Any) -> Tensor:
-    return sum_patches(
-        x, geometry(x, static(block_shape, "block_shape"), **window), static(image_shape, "image_shape")
-    )
+    blocks = geometry(x, static(block_shape, "block_shape"), **window)
+    return sum_patches(x, blocks, static(image_shape, "image_shape"))

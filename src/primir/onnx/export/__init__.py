@@ -46,9 +46,8 @@ class Export:
             raise ExportError(*_complaint(unmet, target, hint))
         ops = list(graph.walk())
         self.op_types = Counter(op.attrs["op_type"] for op in ops if op.definition is NODE)
-        self.approximations = Counter(
-            filter(None, (lowering.approximations.get(y) for op in ops for y in op.results))
-        )
+        made = (lowering.approximations.get(y) for op in ops for y in op.results)
+        self.approximations = Counter(filter(None, made))
         """How often each approximation was made."""
         self._writer = Writer(graph, target.opset)
 

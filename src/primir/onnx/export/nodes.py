@@ -58,9 +58,8 @@ def node(
         unique=unique,
     )
     operands = [lowering.real(x.value) for x in (*slots, *captured) if x is not None]
-    results = list(
-        map(Tensor, current_builder().emit(NODE, operands, attrs, tuple((regions or {}).values())))
-    )
+    values = current_builder().emit(NODE, operands, attrs, tuple((regions or {}).values()))
+    results = list(map(Tensor, values))
     return results[0] if len(results) == 1 and not regions else results
 
 
@@ -73,10 +72,9 @@ def pointwise(op_type: str, *inputs: Tensor, dtype: Any = None, **keywords: Any)
 
 def joint_shape(shapes: Sequence[Sequence[Size]], full: Sequence[Size]) -> tuple[Size, ...]:
     """What `shapes` broadcast to among themselves, given that each broadcasts to `full`."""
-    columns = (
-        [shape[axis] for shape in shapes if len(shape) >= -axis] for axis in range(-max(map(len, shapes)), 0)
-    )
-    ends = full[len(full) - max(map(len, shapes)) :]
+    rank = max(map(len, shapes))
+    columns = ([shape[axis] for shape in shapes if len(shape) >= -axis] for axis in range(-rank, 0))
+    ends = full[len(full) - rank :]
     return tuple(size if size in column else broadcast_size(*column) for column, size in zip(columns, ends))
 
 

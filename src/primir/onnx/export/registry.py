@@ -43,9 +43,8 @@ def form(
             pattern = None if source.isidentifier() else Pattern(source, function)
             write = _matching(pattern) if pattern else _applying(function)
             forms = _forms[pattern.root if pattern else source]
-            forms.insert(
-                0 if first else len(forms), Form(_in_float32(write) if wide else write, approximation)
-            )
+            new = Form(_in_float32(write) if wide else write, approximation)
+            forms.insert(0 if first else len(forms), new)
         return function
 
     return register

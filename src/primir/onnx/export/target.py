@@ -86,10 +86,10 @@ class Signature:
     def check(self, dtypes: Sequence[np.dtype | None]) -> None:
         data = 1 if self.op_type == "Where" else 0
         for position, dtype in enumerate(dtypes):
-            if dtype is not None and (
-                _type_name(dtype) not in self._types[min(position, len(self._types) - 1)]
-                or (position == data and dtype not in self._implemented)
-            ):
+            if dtype is None:
+                continue
+            is_allowed = _type_name(dtype) in self._types[min(position, len(self._types) - 1)]
+            if not is_allowed or (position == data and dtype not in self._implemented):
                 raise Lacking(f"{self.op_type} for {dtype}", dtype=True)
 
 

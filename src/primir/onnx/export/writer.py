@@ -113,11 +113,8 @@ class Writer:
                 continue
             offsets[name] = end + -end % _PAGE
             end, tensor.data_location = offsets[name] + array.nbytes, onnx.TensorProto.EXTERNAL
-            for key, value in {
-                "location": data.name,
-                "offset": offsets[name],
-                "length": array.nbytes,
-            }.items():
+            place = {"location": data.name, "offset": offsets[name], "length": array.nbytes}
+            for key, value in place.items():
                 tensor.external_data.add(key=key, value=str(value))
         with replacing(path) as file:
             file.write(model.SerializeToString())
@@ -128,9 +125,8 @@ class Writer:
                 with replacing(data) as weights:
                     for name, offset in offsets.items():
                         weights.seek(offset)
-                        weights.write(
-                            np.ascontiguousarray(self._arrays[name]).reshape(-1).view(np.uint8).data
-                        )
+                        flat = np.ascontiguousarray(self._arrays[name]).reshape(-1)
+                        weights.write(flat.view(np.uint8).data)
 
 
 def _ports(names: Iterable[str], types: Iterable[TensorType], named_sizes: bool) -> list[onnx.ValueInfoProto]:

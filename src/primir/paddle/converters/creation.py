@@ -67,9 +67,8 @@ def _(call: Call, *bounds: Tensor) -> Tensor:
         start, limit, step = (cast(x, INT64) for x in sources)
         return cast(arange(start, limit, step, INT64), call.dtype)
     # Paddle counts the elements in their own precision.
-    start, limit, step = (
-        cast(pr.reshape(x, ()), FLOAT32 if call.dtype == FLOAT32 else FLOAT64) for x in bounds
-    )
+    precision = FLOAT32 if call.dtype == FLOAT32 else FLOAT64
+    start, limit, step = (cast(pr.reshape(x, ()), precision) for x in bounds)
     (count,) = sizes_of(cast(pr.maximum(pr.ceil((limit - start) / step), 0), INT64))
     return cast(cast(internal.iota(count), step.dtype) * step + start, call.dtype)
 

@@ -44,9 +44,8 @@ def _(x: Tensor, starts: Any, ends: Any, strides: Any, *, axes: list[int]) -> Te
 
 @converts("crop")
 def _(x: Tensor, shape: Any, offsets: Any) -> Tensor:
-    for axis, (size, start) in enumerate(
-        zip(sizes_of(joined(shape)), sizes_of(joined(offsets)), strict=True)
-    ):
+    sizes, starts = sizes_of(joined(shape)), sizes_of(joined(offsets))
+    for axis, (size, start) in enumerate(zip(sizes, starts, strict=True)):
         size = x.sizes[axis] - start if size == -1 else size
         _, x, _ = pieces(x, [start, size, x.sizes[axis] - start - size], axis)
     return x
@@ -107,10 +106,8 @@ def _(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 @converts("put_along_axis")
 def _(x: Tensor, indices: Tensor, values: Tensor, *, axis: int, reduce: str, include_self: bool) -> Tensor:
-    places, reduction = (
-        with_own_places(indices, normalize_axis(axis, x.ndim)),
-        choose(_REDUCTIONS, reduce, "reduce"),
-    )
+    places = with_own_places(indices, normalize_axis(axis, x.ndim))
+    reduction = choose(_REDUCTIONS, reduce, "reduce")
     values = pr.broadcast_to(values[tuple(map(slice, indices.sizes[: values.ndim]))], indices.sizes)
     if not include_self:
         x = scatter(x, places, {"add": 0, "mul": 1}.get(reduction, values), "none")

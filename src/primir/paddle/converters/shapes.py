@@ -3,9 +3,8 @@
 import operator
 from typing import Any
 
-from primir.errors import UnsupportedError
 from primir.frontend.importing.library import choose, pr
-from primir.frontend.importing.limits import MAX_PIECES
+from primir.frontend.importing.limits import check_pieces
 from primir.frontend.importing.shapes import (
     depth_to_space,
     padded,
@@ -72,9 +71,8 @@ def _(x: Tensor, axes: Any) -> Tensor:
 def _(x: Tensor, axes: Any) -> Tensor:
     """An axis whose size is not 1 stays, but a symbolic one that is named must be 1."""
     if named := {normalize_axis(axis, x.ndim) for axis in axes_of(axes) if x.ndim}:
-        return pr.squeeze(
-            x, [axis for axis in named if x.sizes[axis] == 1 or not isinstance(x.sizes[axis], int)]
-        )
+        dropped = [axis for axis in named if x.sizes[axis] == 1 or not isinstance(x.sizes[axis], int)]
+        return pr.squeeze(x, dropped)
     return squeezed(x)
 
 
@@ -97,8 +95,7 @@ def _(x: Tensor, sections: Any, axis: Any) -> list[Tensor]:
 
 
 def _equal_pieces(x: Tensor, count: Any, axis: int) -> list[Tensor]:
-    if count > MAX_PIECES:
-        raise UnsupportedError(f"it splits into {count} pieces; the limit is {MAX_PIECES}")
+    check_pieces(count)
     axis = normalize_axis(axis, x.ndim)
     return pieces(x, [x.sizes[axis] // count] * count, axis)
 
@@ -144,9 +141,8 @@ def _(x: Tensor, *, groups: int, data_format: str) -> Tensor:
 def _(x: Tensor, *, seg_num: int, shift_ratio: float, data_format: str) -> Tensor:
     def shifted(x: Tensor) -> Tensor:
         clips = pr.reshape(x, (x.sizes[0] // seg_num, seg_num, *x.sizes[1:]))
-        late, early, rest = pr.split(
-            clips, [int(operator.index(x.shape[1]) * i * shift_ratio) for i in (1, 2)], 2
-        )
+        cuts = [int(operator.index(x.shape[1]) * i * shift_ratio) for i in (1, 2)]
+        late, early, rest = pr.split(clips, cuts, 2)
         moved = (padded(y, [1], [by], [-by], "constant", 0) for y, by in [(late, 1), (early, -1)])
         return pr.reshape(pr.concat([*moved, rest], 2), x.sizes)
 

@@ -39,9 +39,8 @@ def _(x: Tensor, y: Tensor) -> Tensor:
     powers = as_tensor(np.array([1 << bit for bit in range(8 * x.dtype.itemsize)], wide))
     a, b = (pr.expand_dims(cast(t, wide), -1) for t in (x, y))
     # A product is odd only if both factors are.
-    product = pointwise("Div", *pr.broadcast_arrays(a, powers)) * pointwise(
-        "Div", *pr.broadcast_arrays(b, powers)
-    )
+    a, b = (pointwise("Div", *pr.broadcast_arrays(factor, powers)) for factor in (a, b))
+    product = a * b
     return cast(pointwise("Mod", product, pr.full_like(product, 2)) @ powers, x.dtype)
 
 

@@ -13,9 +13,9 @@ from primir.ops.library.arithmetic import horner
 from primir.ops.library.special import cbrt_by_logarithm, erfc_tail
 from primir.ops.promotion import cast
 
-for (
-    _op_type
-) in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
+_SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh"
+
+for _op_type in _SAME_NAME.split():
     form(_op_type.lower())(same_as(_op_type))
 
 form("sqrt")(lambda x: pointwise("Pow", x, pr.full_like(x, 0.5)))

@@ -54,11 +54,8 @@ def _(x: Tensor, indices: list[Tensor], *, batch: int) -> Tensor | None:
 def _known_places(x: Tensor, indices: list[Tensor], batch: int) -> list[int]:
     """The places along one axis that a gather reads, in order, or none if they are not known."""
     index = _unbatched(indices[0], batch) if len(indices) == 1 else None
-    if (
-        index is None
-        or (array := known(index.value)) is None
-        or not isinstance(length := x.sizes[batch], int)
-    ):
+    array = None if index is None else known(index.value)
+    if array is None or not isinstance(length := x.sizes[batch], int):
         return []
     return (array.ravel() % length).tolist() if ((-length <= array) & (array < length)).all() else []
 
@@ -90,9 +87,8 @@ def _(x: Tensor, indices: list[Tensor], *, batch: int) -> Tensor:
     index = _linear(indices, x.sizes[batch:end])
     if batch:
         places, items = numel(x.sizes[batch:end]), internal.iota(numel(shape[:batch]))
-        index = _wrapped(index, places) + pr.reshape(
-            items * places, (*shape[:batch], *[1] * (len(shape) - batch))
-        )
+        leading = (*shape[:batch], *[1] * (len(shape) - batch))
+        index = _wrapped(index, places) + pr.reshape(items * places, leading)
     return node("Gather", pr.reshape(x, (numel(x.sizes[:end]), *x.sizes[end:])), index, axis=0)
 
 
@@ -126,10 +122,8 @@ def _per_element(index: Tensor, x: Tensor, batch: int) -> Tensor:
 def _(x: Tensor, updates: Tensor, index: Tensor, mode: str, batch: int) -> Tensor | None:
     # ScatterND would be shorter, but ONNX Runtime's loses updates when it runs on several threads.
     need("ScatterElements", since={"set": 11, "add": 16}.get(mode, 18))
-    index, reduction = (
-        pr.broadcast_to(_per_element(index, x, batch), updates.sizes),
-        None if mode == "set" else mode,
-    )
+    index = pr.broadcast_to(_per_element(index, x, batch), updates.sizes)
+    reduction = None if mode == "set" else mode
     return node("ScatterElements", x, index, updates, axis=batch, reduction=reduction, out=x.type)
 
 

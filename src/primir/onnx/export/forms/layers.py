@@ -169,11 +169,8 @@ def _recurrent(op_type: str, states: int) -> Callable[..., Any]:
     ) -> list[Tensor] | None:
         if flags.get("input_forget"):
             return None
-        parameters, initial, (lengths, *peepholes) = (
-            operands[:3],
-            operands[3 : 3 + states],
-            operands[3 + states :],
-        )
+        parameters, initial = operands[:3], operands[3 : 3 + states]
+        lengths, *peepholes = operands[3 + states :]
         steps, batch, width = result_type().shape
         initial = tuple(pr.broadcast_to(state, (batch, width)) for state in initial)
         if lengths is not None:

@@ -108,9 +108,8 @@ def _add_extreme(name: str, op_type: str, pairwise: Callable[..., Tensor], oppos
         """Runtimes skip a NaN."""
         if not is_float(x.dtype) or active().op.origin[-1:] in _PASS_NAN_ON:
             return None
-        return pr.where(
-            pr.isnan(_reduced("ReduceL1", x, axis, keepdims)), math.nan, _reduced(op_type, x, axis, keepdims)
-        )
+        has_nan = pr.isnan(_reduced("ReduceL1", x, axis, keepdims))
+        return pr.where(has_nan, math.nan, _reduced(op_type, x, axis, keepdims))
 
     @form(name)
     def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:

@@ -197,9 +197,8 @@ def _(x: Tensor, *, axis: int, start: Size, step: int, size: Size) -> Tensor | N
     if step != 1 or not _is_static(start, size, x.sizes[axis]):
         return None
     sizes = [n for n in (start, size, x.sizes[axis] - start - size) if n != 0]
-    return node("Split", x, axis=axis, split=sizes, out=[x.type.with_size(axis, n) for n in sizes])[
-        start != 0
-    ]
+    pieces = node("Split", x, axis=axis, split=sizes, out=[x.type.with_size(axis, n) for n in sizes])
+    return pieces[0 if start == 0 else 1]
 
 
 @form("windows")
@@ -219,9 +218,8 @@ def _(x: Tensor, *, axis: int, size: int, step: int, dilation: int) -> Tensor:
 @form("windows")
 def _(x: Tensor, *, axis: int, size: int, step: int, dilation: int) -> Tensor:
     count = result_type().shape[axis]
-    return pr.stack(
-        [internal.slice_axis(x, axis, tap * dilation, step, count) for tap in range(size)], axis + 1
-    )
+    taps = [internal.slice_axis(x, axis, tap * dilation, step, count) for tap in range(size)]
+    return pr.stack(taps, axis + 1)
 
 
 def _padding(arrays: list[Tensor], axis: int) -> tuple[Tensor, Size, Size, str] | None:
@@ -230,10 +228,8 @@ def _padding(arrays: list[Tensor], axis: int) -> tuple[Tensor, Size, Size, str] 
     fills = {repr(number(x)) for x in arrays} - {"None"}
     if len(inner) != 1 or len(fills) != 1:
         return None
-    before, after = (
-        sum(x.sizes[axis] for x in side) for side in (arrays[: inner[0]], arrays[inner[0] + 1 :])
-    )
-    return arrays[inner[0]], before, after, fills.pop()
+    (middle,), widths = inner, [x.sizes[axis] for x in arrays]
+    return arrays[middle], sum(widths[:middle]), sum(widths[middle + 1 :]), fills.pop()
 
 
 @form("concat")

@@ -52,9 +52,8 @@ def _transposed(slides: Sequence[Window], *inputs: Any, **keywords: Any) -> Tens
     """A negative padding after an axis is ONNX's output padding."""
     extra = [max(-window.after, 0) for window in slides]
     slides = [window._replace(after=max(window.after, 0)) for window in slides]
-    return _sliding(
-        "ConvTranspose", slides, *inputs, output_padding=extra if any(extra) else None, **keywords
-    )
+    output_padding = extra if any(extra) else None
+    return _sliding("ConvTranspose", slides, *inputs, output_padding=output_padding, **keywords)
 
 
 def _transposed_convolution(rank: int) -> Callable[..., Tensor | None]:
@@ -80,11 +79,9 @@ def _(operands: list[Tensor], *, windows: Any, groups: int, wanted: Any, **_: An
         op = active().op
         parts = (op.attrs.updated(wanted=one) for one in [(True, False), (False, True)])
         return [Tensor(current_builder().emit(definition(op.name), op.operands, part)[0]) for part in parts]
-    return (
-        _input_gradient(ct, weight, x, slides, groups)
-        if wanted[0]
-        else _weight_gradient(ct, x, slides, groups)
-    )
+    if wanted[0]:
+        return _input_gradient(ct, weight, x, slides, groups)
+    return _weight_gradient(ct, x, slides, groups)
 
 
 def _input_gradient(ct: Tensor, weight: Tensor, x: Tensor, slides: list[Window], groups: int) -> Tensor:
@@ -120,11 +117,8 @@ def _cropped(x: Tensor, sizes: Sequence[Any]) -> Tensor:
 
 def _pool(x: Tensor, reduction: str, slides: Sequence[Window], ceil_mode: bool) -> Tensor | None:
     """Opsets disagree on what `ceil_mode` means, so it becomes padding."""
-    if not all(isinstance(n, int) for w in slides for n in w) or reduction not in (
-        "max",
-        "mean",
-        "padded_mean",
-    ):
+    is_static = all(isinstance(n, int) for w in slides for n in w)
+    if not is_static or reduction not in ("max", "mean", "padded_mean"):
         return None
     padded = [w.overhanging() for w in slides] if ceil_mode else slides
     space = zip(padded, x.sizes[-len(slides) :], result_type().shape[-len(slides) :])

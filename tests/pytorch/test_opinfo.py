@@ -31,6 +31,11 @@ def test_a_subset_matches_eager_mode():
     assert sum(verdict == "match" for verdict, *_ in verdicts.values()) >= len(SUBSET) * 400 / 677
 
 
+@pytest.mark.parametrize("name", ["nn.functional.logsigmoid", "_batch_norm_with_update", "native_layer_norm"])
+def test_backward_ops_that_read_what_the_forward_op_saved(name):
+    assert opinfo.judge(ENTRIES[name], limit=2, order=2, dynamic=False, backend="reference")[0] == "match"
+
+
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradcheck_and_gradgradcheck(name):
     entry = ENTRIES[name]

@@ -20,7 +20,7 @@ from mpi4py import MPI
 
 from primir.errors import Error
 from primir.ir.types import BOOL, FLOAT32, HALF_DTYPES
-from primir.runtime.pool import thread_count
+from primir.runtime.pool import affinity, thread_count
 
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -162,7 +162,7 @@ def recv(shape: Sequence[int], dtype: np.dtype, source: int, tag: int) -> np.nda
 
 def _share_cores() -> bool:
     """Ranks that may run on the same cores divide them. Gives whether there is a core for each."""
-    mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    mine = affinity()
     host = _data.Split_type(MPI.COMM_TYPE_SHARED)
     rivals = sum(not mine.isdisjoint(cores) for cores in host.allgather(mine))
     if rivals > 1 and not (os.environ.get("PRIMIR_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS")):

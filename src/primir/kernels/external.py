@@ -71,8 +71,7 @@ class _Select(Decompose):
     def _needs_kernel(self, op: Op) -> bool:
         if self.backend == "reference":
             return bool(op.operands and op.results) and not (op.regions or is_composite(op.definition))
-        definition = op.definition
-        return is_opaque(definition) and definition not in _EXTERNAL and "driver" not in definition.rules
+        return is_opaque(op.definition) and op.definition not in _EXTERNAL
 
 
 def open_externals(lowered: Graph) -> Graph:

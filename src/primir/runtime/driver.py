@@ -6,6 +6,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from primir.errors import UnsupportedError, requirement_error
@@ -183,7 +184,8 @@ class Driver:
             array = op.definition.apply("reference", [], op.attrs)
             buffers[op.result] = self.function.address_of(array.tobytes())
         else:
-            emit = getattr(self, f"_{op.name}", None) or op.definition.rules["driver"].__get__(self)
+            rule = op.definition.rules.get("driver")
+            emit = partial(rule, self) if rule else getattr(self, f"_{op.name}")
             results = [self.pointer(buffers[value]) for value in op.results]
             emit(op, [buffers[value] for value in op.operands], results)
 

@@ -37,8 +37,13 @@ def thread_count() -> int:
     return min(int(text) if text.isdecimal() and int(text) else _allowed_cpus(), MAX_THREADS)
 
 
+def affinity() -> set[int]:
+    """The CPUs on which this process may run. macOS does not tell, so there it is all of them."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def _allowed_cpus() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = len(affinity())
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         files = [Path("/sys/fs/cgroup", name) for name in names]
         if all(file.is_file() for file in files):

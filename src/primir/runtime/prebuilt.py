@@ -44,16 +44,14 @@ class Prebuilt:
 
     def _linkage(self) -> Linkage:
         manifest, buffers = self._manifest, (self._contents, self._payload)
-        return Linkage(
-            load_library(self._payload[: manifest["code"]]),
-            [Input(np.dtype(dtype), shape) for dtype, shape in manifest["inputs"]],
-            [Output(np.dtype(dtype), *rest) for dtype, *rest in manifest["outputs"]],
-            manifest["failures"],
-            [
-                (np.ndarray(shape, f"u{itemsize}", buffers[is_stored], offset, strides), width)
-                for is_stored, offset, shape, strides, itemsize, width in manifest["weights"]
-            ],
-        )
+        inputs = [Input(np.dtype(dtype), shape) for dtype, shape in manifest["inputs"]]
+        outputs = [Output(np.dtype(dtype), *rest) for dtype, *rest in manifest["outputs"]]
+        weights = [
+            (np.ndarray(shape, f"u{itemsize}", buffers[is_stored], offset, strides), width)
+            for is_stored, offset, shape, strides, itemsize, width in manifest["weights"]
+        ]
+        library = load_library(self._payload[: manifest["code"]])
+        return Linkage(library, inputs, outputs, manifest["failures"], weights)
 
     def store(self, names: Sequence[str], facts: Any, linkage: Linkage) -> None:
         """`names` are the inputs'. `facts` is any JSON value."""

@@ -222,3 +222,14 @@ def test_a_traced_value_cannot_outlive_its_trace():
     for use in (lambda: kept[0] + 1, lambda: pr.jit(lambda y: y + kept[0])(1.0)):
         with pytest.raises(pr.TraceError, match=HERE + ".* return the value instead"):
             use()
+
+
+def test_the_order_of_a_dicts_keys_counts():
+    by_order = pr.jit(lambda d: np.stack(list(d.values())))
+    by_name = pr.jit(lambda d: d["a"] - d["b"])
+    a, b = np.zeros(2), np.ones(2)
+    for d in [{"a": a, "b": b}, {"b": b, "a": a}] * 3:
+        np.testing.assert_array_equal(by_order(d), list(d.values()))
+        np.testing.assert_array_equal(by_order(d=d), list(d.values()))
+        np.testing.assert_array_equal(by_name(d), a - b)
+    assert (by_order.compilations, by_name.compilations) == (2, 1)

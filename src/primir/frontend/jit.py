@@ -14,12 +14,12 @@ from types import MethodType
 from typing import Any
 
 import numpy as np
-from optree import tree_flatten
+from optree import tree_flatten, tree_structure
 
 from primir.errors import ArgumentError, ArgumentTypeError, Error, suggestion
 from primir.frontend.captures import Captures
 from primir.frontend.declared_shapes import Declared, declared_sizes
-from primir.frontend.nests import Tree, flatten, leaf_names
+from primir.frontend.nests import AS_ORDERED, Tree, flatten, leaf_names
 from primir.frontend.program import Program
 from primir.frontend.tracing import trace_outermost
 from primir.ir import Graph, TensorType, Value, active_builder
@@ -39,8 +39,13 @@ class _Trace:
     runner: Runner
     results: Tree
     captures: Captures
+    order: Tree
+    """The arguments' nesting, with the order of each dict's keys, over which the function may iterate."""
     counted: int
     """How many of the runner's compilations have their reason on record."""
+
+
+_UNSEEN: tuple[list[int], list[_Trace]] = [], []
 
 
 @dataclass(slots=True)
@@ -64,7 +69,8 @@ class Call:
         given = self.bound.arguments
         self.statics = {name: value for name, value in given.items() if name in function.static_argnames}
         self.parameters = [name for name in given if name not in self.statics]
-        self.leaves, self.tree = flatten([given[name] for name in self.parameters])
+        data = [given[name] for name in self.parameters]
+        (self.leaves, self.tree), self.order = flatten(data), tree_structure(data, namespace=AS_ORDERED)
         self.weak = tuple(map(is_weak, self.leaves))
         self.arrays = list(map(self._array, range(len(self.leaves))))
         kinds = tuple((array.dtype, array.ndim) for array in self.arrays)
@@ -140,7 +146,8 @@ class Jitted:
         """Why each compilation happened, in order."""
         self._runner_type = runner_for(backend)
         self._families: dict[Hashable, Family] = {}
-        self._recent: dict[Hashable, list[_Trace]] = {}
+        self._recent: dict[Hashable, tuple[list[int], list[_Trace]]] = {}
+        """By the nesting as it was passed: where each input is among its leaves, and the traces to try."""
         self._warned: set[str] = set()
         self._lock = threading.RLock()
 
@@ -153,8 +160,11 @@ class Jitted:
             return self.function(*args, **kwargs)
         if kwargs or self.static_argnames:
             return self._call_slowly(args, kwargs)
-        leaves, tree = tree_flatten(args)  # type: ignore[arg-type,var-annotated]
-        for trace in self._recent.get(tree, ()):
+        leaves, tree = tree_flatten(args, namespace=AS_ORDERED)  # type: ignore[arg-type,var-annotated]
+        positions, traces = self._recent.get(tree, _UNSEEN)
+        if positions:
+            leaves = [leaves[position] for position in positions]
+        for trace in traces:
             if trace.captures.unchanged() and (outputs := trace.runner.shortcut(leaves)) is not None:
                 return trace.results.unflatten(outputs)
         return self._call_slowly(args, kwargs, tree)
@@ -196,14 +206,16 @@ class Jitted:
             plain = [
                 leaf if weak else array for leaf, weak, array in zip(call.leaves, call.weak, call.arrays)
             ]
-            if trace.captures.unchanged() and (outputs := trace.runner.shortcut(plain)) is not None:
+            is_current = trace.order == call.order and trace.captures.unchanged()
+            if is_current and (outputs := trace.runner.shortcut(plain)) is not None:
                 break
         else:
             trace, reason = self._trace_for(call)
             outputs = trace.runner(call.arrays)
             self._count(trace, reason)
-        if tree is not None and trace not in self._recent.setdefault(tree, []):
-            self._recent[tree] = [trace, *self._recent[tree]]
+        if tree is not None and trace not in (traces := self._recent.get(tree, _UNSEEN)[1]):
+            positions = flatten(tree.unflatten(range(tree.num_leaves)))[0]
+            self._recent[tree] = [] if positions == sorted(positions) else positions, [trace, *traces]
         return trace.results.unflatten(outputs)
 
     def _count(self, trace: _Trace, reason: str) -> None:
@@ -218,15 +230,17 @@ class Jitted:
             reason = "first call" if not self._families else self._novelty(call)
             if call.key not in self._families:
                 self._families[call.key] = self._new_family(call)
-            family, stale = self._families[call.key], None
+            family, stale, similar = self._families[call.key], None, None
             for trace in family.traces:
                 if (misfit := _misfit(trace.runner, call.arrays)) is not None:
                     reason = misfit
+                elif trace.order != call.order:
+                    similar, reason = trace, "the order of a dict's keys changed"
                 elif trace.captures.unchanged():
                     return trace, "first call"
                 else:
                     stale, reason = trace, "a captured value changed"
-            trace = self._trace(family, call, stale)
+            trace = self._trace(family, call, stale or similar)
             family.traces = [trace, *(other for other in family.traces if other is not stale)]
             self._recent.clear()
             return trace, reason
@@ -268,7 +282,8 @@ class Jitted:
             runner = stale.runner.with_weights(graph.weights)
         else:
             runner = self._runner_type(graph, call.weak, guards)
-        return _Trace(runner, results, Captures(self.function, *call.statics.values()), runner.compilations)
+        captures = Captures(self.function, *call.statics.values())
+        return _Trace(runner, results, captures, call.order, runner.compilations)
 
     def _fix_sizes(
         self, graph: Graph, example: Example, family: Family

@@ -10,6 +10,11 @@ from primir.ir import user_line
 
 Tree = optree.PyTreeSpec
 
+AS_ORDERED = "primir.as_ordered"
+"""The namespace in which optree keeps the order of a dict's keys, instead of sorting them."""
+_ordering = optree.dict_insertion_ordered(True, namespace=AS_ORDERED)
+_ordering.__enter__()
+
 
 def flatten(nest: Any) -> tuple[list[Any], Tree]:
     return optree.tree_flatten(nest)

@@ -54,11 +54,19 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     if mode != "constant" and constant_values is not None:
         raise ArgumentError(f"{user_line()}: pad takes constant_values only in the mode 'constant'")
     fills = _pairs(0 if constant_values is None else constant_values, x.ndim, "constant_values")
-    for axis, widths in enumerate(_pairs(pad_width, x.ndim, "pad_width")):
-        (before, after), (first, last) = map(as_size, widths), fills[axis]
+    widths = [list(map(as_size, pair)) for pair in _pairs(pad_width, x.ndim, "pad_width")]
+
+    def pieces(x: Tensor, axis: int) -> list[Tensor]:
+        (before, after), (first, last) = widths[axis], fills[axis]
         head = [_border(x, axis, -before, before, mode, first)] if before != 0 else []
         tail = [_border(x, axis, x.sizes[axis], after, mode, last)] if after != 0 else []
-        x = concat([*head, x, *tail], axis)
+        return [*head, x, *tail]
+
+    for axis in range(x.ndim):
+        if mode != "constant" and axis == x.ndim - 2:
+            # Piece by piece, so that the last axis's borders need no copy of the whole to read from.
+            return concat([concat(pieces(piece, axis + 1), -1) for piece in pieces(x, axis)], axis)
+        x = concat(pieces(x, axis), axis)
     return x
 
 

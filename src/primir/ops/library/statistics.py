@@ -5,7 +5,7 @@ from typing import Any
 
 from primir.errors import ShapeError
 from primir.ir import is_float, to_dtype, user_line
-from primir.ir.types import BOOL, FLOAT32, FLOAT64, HALF_DTYPES
+from primir.ir.types import BOOL, FLOAT32, FLOAT64, HALF_DTYPES, INT32, INT64
 from primir.ops.core.elementwise import exp, log, maximum, sqrt, stop_gradient, where
 from primir.ops.core.reduction import Axes, max, min, reduced_shape, sum
 from primir.ops.core.sources import require_size
@@ -16,7 +16,7 @@ from primir.ops.operator import Operator, declare
 from primir.ops.promotion import cast, inexact, promote
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor
-from primir.shape import Size, max_size, normalize_axes
+from primir.shape import Size, is_nonnegative, max_size, normalize_axes
 
 ops = declare(__file__)
 mean, var, std, logsumexp = ops.mean, ops.var, ops.std, ops.logsumexp
@@ -83,19 +83,25 @@ def _(x: Tensor, *, axis: Axes, keepdims: bool) -> Tensor:
 @public()
 def count_nonzero(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """How many elements over `axis` are not zero."""
-    return sum(cast(x, BOOL), axis, keepdims=keepdims)
+    return cast(_nonzeros(x, axis, keepdims), INT64)
+
+
+def _nonzeros(x: Any, axis: Any, keepdims: bool) -> Tensor:
+    """In 32 bits if they are known to suffice, which fills a vector with twice as many."""
+    x = cast(x, BOOL)
+    return sum(x, axis, INT32 if is_nonnegative(2**31 - 1 - x.type.numel) else INT64, keepdims)
 
 
 @public()
 def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """Whether any element over `axis` is not zero. Over nothing, False."""
-    return count_nonzero(x, axis, keepdims=keepdims) != 0
+    return _nonzeros(x, axis, keepdims) != 0
 
 
 @public()
 def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """Whether no element over `axis` is zero. Over nothing, True."""
-    return count_nonzero(logical_not(x), axis, keepdims=keepdims) == 0
+    return _nonzeros(logical_not(x), axis, keepdims) == 0
 
 
 @public()

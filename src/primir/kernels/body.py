@@ -91,12 +91,9 @@ class Body:
             return view.source, view.address(index, self.layouts[self.buffers[view.source]])
         if keeps_order(view):
             return view.source, index
-        if (
-            self.domain.row is not None
-            and index == self.domain.element
-            and spread_by(view) == self.domain.fold
-        ):
-            return view.source, self.domain.row
+        element, row, fold = self.domain
+        if row is not None and index == element and spread_by(view) == fold:
+            return view.source, row
         return view.source, 0 if view.source.type.numel == 1 else view.address(index)
 
     def _lookup(self, value: Value, index: Size) -> Node:
@@ -124,32 +121,23 @@ class Body:
         if op.name == "gather":
             buffer, layout = self.in_memory(op.operands[0])
             return Node("load", dtype, op, args, indexed_place(op, buffer, layout, args, index))
-        return Node(
-            "reduce" if op.has("reduction") else "given" if op.name == "matmul" else "compute",
-            dtype,
-            op,
-            args,
-        )
+        kind = "reduce" if op.has("reduction") else "given" if op.name == "matmul" else "compute"
+        return Node(kind, dtype, op, args)
 
     def _concat(self, op: Op, index: Size) -> Node:
         axis, shape, dtype = op.attrs["axis"], op.result.shape, op.result.dtype
         position = Strided(shape, tuple(int(i == axis) for i in range(len(shape)))).address(index)
         starts = list(accumulate((piece.shape[axis] for piece in op.operands[:-1]), initial=0))
-        before = [
-            None,
-            *(self._add(Node("below", BOOL, place=Place(-1, position - n))) for n in starts[1:]),
-            None,
-        ]
+        before = [self._add(Node("below", BOOL, place=Place(-1, position - start))) for start in starts[1:]]
         result = None
-        for piece, start, within in zip(op.operands, starts, pairwise(before)):
+        for piece, start, within in zip(op.operands, starts, pairwise([None, *before, None])):
             if (fill := view_of(piece).source).op:
                 node = Node("constant", dtype, literal=fill.op.attrs["values"][0])
             else:
                 buffer, (_, strides, offset) = self.in_memory(piece)
                 address = Strided(shape, strides, offset - start * strides[axis]).address(index)
-                node = Node(
-                    "load", dtype, None, tuple(filter(None, within)), Place(buffer, address, within=within)
-                )
+                place = Place(buffer, address, within=within)
+                node = Node("load", dtype, None, tuple(filter(None, within)), place)
             if result and within[0]:
                 node = Node("choose", dtype, None, (within[0], self._add(result), self._add(node)))
             result = node

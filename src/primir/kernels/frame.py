@@ -160,20 +160,15 @@ class Lanes:
             return Reg.select(*(self.values[arg] for arg in node.args))
         if node.place and node.kind == "below":
             address = node.place.address
-            is_ramp = self._step(address) == 1
-            return (
-                self.function.lanes_below(-self.sizes(address), self.lanes)
-                if is_ramp
-                else self._per_lane(address) < 0
-            )
+            if self._step(address) == 1:
+                return self.function.lanes_below(-self.sizes(address), self.lanes)
+            return self._per_lane(address) < 0
         if node.place and node.place.within:
             return self._load_piece(node.place, node.dtype, *node.place.within)
+        if node.place and node.kind == "index":
+            return self._per_lane(node.place.address)
         if node.place:
-            return (
-                self._per_lane(node.place.address)
-                if node.kind == "index"
-                else self.load(node.place, node.dtype)
-            )
+            return self.load(node.place, node.dtype)
         assert node.op
         operands = [self.values[arg] for arg in node.args]
         return operands[0] if node.op.name == "copy" else lower_elementwise(node.op, operands, self)
@@ -215,14 +210,9 @@ class Lanes:
         pointer = self.frame.buffers[place.buffer].at(sum(offsets, address), stored_type(dtype))
         if step == 0 and not scattered:
             return pointer if valid is None else valid.select(pointer, self.frame.spare_word()), 1, None
-        mask = (
-            self.mask
-            if valid is None
-            else valid.splat(self.lanes)
-            if self.mask is None
-            else valid & self.mask
-        )
-        return pointer, self.lanes, mask
+        if valid is None:
+            return pointer, self.lanes, self.mask
+        return pointer, self.lanes, valid.splat(self.lanes) if self.mask is None else valid & self.mask
 
     def _interleaved(self, place: Place, dtype: np.dtype) -> list[tuple[Reg, Reg]]:
         """Lanes that lie a few elements apart, such as x in (x, y, z), as masked, contiguous vectors."""
@@ -247,9 +237,8 @@ class Lanes:
         if self._step(place.address) == -1 and not place.indices:
             vector, backward = stored_type(dtype).vector(self.lanes), range(self.lanes)[::-1]
             last = self.frame.buffers[place.buffer].at(self.sizes(place.address + 1 - self.lanes), vector)
-            x = last.load(
-                vector, None if self.mask is None else self.mask.shuffle(self.mask, backward), fixed
-            )
+            mask = None if self.mask is None else self.mask.shuffle(self.mask, backward)
+            x = last.load(vector, mask, fixed)
             return from_stored(x.shuffle(x, backward), dtype)
         if parts := self._interleaved(place, dtype):
             step, vector = len(parts), stored_type(dtype).vector(self.lanes)
@@ -257,9 +246,8 @@ class Lanes:
             x = loads[0]
             for number, part in enumerate(loads):
                 places = (divmod(lane * step, self.lanes) for lane in range(self.lanes))
-                x = x.shuffle(
-                    part, [self.lanes + at if p == number else lane for lane, (p, at) in enumerate(places)]
-                )
+                picks = [self.lanes + at if p == number else lane for lane, (p, at) in enumerate(places)]
+                x = x.shuffle(part, picks)
             return from_stored(x, dtype)
         pointer, lanes, mask = self._locate(place, dtype)
         return from_stored(pointer.load(stored_type(dtype).vector(lanes), mask, fixed), dtype)
@@ -270,9 +258,8 @@ class Lanes:
         conditions += [self.values[in_time]] if in_time else []
         mask = reduce(Reg.__and__, conditions)
         if self._step(place.address) != 0:
-            return Lanes(self.frame, self.sizes, {}, self.counter, self.lanes, mask.splat(self.lanes)).load(
-                place, dtype
-            )
+            masked = Lanes(self.frame, self.sizes, {}, self.counter, self.lanes, mask.splat(self.lanes))
+            return masked.load(place, dtype)
         pointer = mask.any().select(self._locate(place, dtype)[0], self.frame.spare_word())
         return from_stored(pointer.load(stored_type(dtype)), dtype)
 
@@ -290,9 +277,8 @@ class Lanes:
             return
         pointer, lanes, mask = self._locate(store.place, dtype)
         if store.mode != "set":
-            value = COMBINE[store.mode](
-                from_stored(pointer.load(stored_type(dtype).vector(lanes), mask), dtype), value
-            )
+            old = from_stored(pointer.load(stored_type(dtype).vector(lanes), mask), dtype)
+            value = COMBINE[store.mode](old, value)
         pointer.store(to_stored(value, dtype).splat(lanes), mask)
 
 

@@ -102,14 +102,11 @@ def _hoist_shrinking(groups: list[Group]) -> list[Group]:
     after: dict[Group, int] = {}
     barrier = 0
     for position, group in enumerate(groups):
-        largest = max(
-            (estimate(v.type.nbytes) for v in group.sources if v.op and v.op.name != "weight"), default=0
-        )
-        gives = (
-            group.fold.rows
-            if group.fold and group.ops[0].results[0].type.numel == group.fold.rows
-            else group.elements
-        )
+        computed = (value for value in group.sources if value.op and value.op.name != "weight")
+        largest = max((estimate(value.type.nbytes) for value in computed), default=0)
+        gives = group.elements
+        if group.fold and group.ops[0].results[0].type.numel == group.fold.rows:
+            gives = group.fold.rows
         shrinks = group.kind in ("loop", "matmul") and estimate(gives) * 16 < largest
         after[group] = max(barrier, *(made.get(value, 0) for value in group.sources)) if shrinks else position
         made.update({value: after[group] for op in group.ops for value in op.results})
@@ -141,10 +138,8 @@ class _Fusion:
             views = list(map(view_of, op.operands))
             for position, view in enumerate(views):
                 self.uses[view.source].append(_Use(op, view, op in self.chosen or reads_memory(op, position)))
-            follows = op.has("elementwise") and any(
-                v.source in self.reduced and keeps_order(v) for v in views
-            )
-            if op.has("reduction") or follows:
+            reads_reduced = (view.source in self.reduced and keeps_order(view) for view in views)
+            if op.has("reduction") or (op.has("elementwise") and any(reads_reduced)):
                 self.reduced.update(op.results)
 
     def run(self) -> list[Group]:
@@ -170,9 +165,10 @@ class _Fusion:
 
     def _start(self, op: Op, position: int) -> Group:
         loops = is_fusible(op) or op in self.chosen
-        self.levels[op] = (
-            "row" if op.has("reduction") else "element" if loops or op.name == "matmul" else "free"
-        )
+        if op.has("reduction"):
+            self.levels[op] = "row"
+        else:
+            self.levels[op] = "element" if loops or op.name == "matmul" else "free"
         if op.has("reduction") and is_fusible(op):
             return Group(position, "loop", fold_of(op).elements, fold_of(op))
         return Group(position, "loop" if loops else op.name, op.results[0].type.numel if op.results else 0)
@@ -194,11 +190,8 @@ class _Fusion:
     def _join(self, op: Op) -> Group | None:
         if not (is_fusible(op) or op.name in ("matmul", "concat")) or not (uses := self.uses[op.result]):
             return None
-        if (
-            op.name == "concat"
-            and op not in self.chosen
-            and any(use.op.name != "concat" or use.view.ops for use in uses)
-        ):
+        is_stored_concat = op.name == "concat" and op not in self.chosen
+        if is_stored_concat and any(use.op.name != "concat" or use.view.ops for use in uses):
             return None
         group = min((self._group(use.op) for use in uses), key=lambda group: group.position)
         inside = [use for use in uses if self._group(use.op) is group]
@@ -226,9 +219,7 @@ class _Fusion:
                 return None
             group.fold, group.elements = fold, fold.elements
             if relabel:
-                self.levels.update(
-                    {member: "row" for member in group.ops if self.levels[member] == "element"}
-                )
+                self.levels |= {member: "row" for member in group.ops if self.levels[member] == "element"}
         if op.name == "matmul":
             group.kind = "matmul"
         self.levels[op] = level

@@ -14,12 +14,12 @@ from types import MethodType
 from typing import Any
 
 import numpy as np
-from optree import tree_flatten, tree_structure
+from optree import tree_flatten
 
 from primir.errors import ArgumentError, ArgumentTypeError, Error, suggestion
 from primir.frontend.captures import Captures
 from primir.frontend.declared_shapes import Declared, declared_sizes
-from primir.frontend.nests import AS_ORDERED, Tree, flatten, leaf_names
+from primir.frontend.nests import AS_ORDERED, Tree, flatten, leaf_names, ordered_structure
 from primir.frontend.program import Program
 from primir.frontend.tracing import trace_outermost
 from primir.ir import Graph, TensorType, Value, active_builder
@@ -70,7 +70,7 @@ class Call:
         self.statics = {name: value for name, value in given.items() if name in function.static_argnames}
         self.parameters = [name for name in given if name not in self.statics]
         data = [given[name] for name in self.parameters]
-        (self.leaves, self.tree), self.order = flatten(data), tree_structure(data, namespace=AS_ORDERED)
+        (self.leaves, self.tree), self.order = flatten(data), ordered_structure(data)
         self.weak = tuple(map(is_weak, self.leaves))
         self.arrays = list(map(self._array, range(len(self.leaves))))
         kinds = tuple((array.dtype, array.ndim) for array in self.arrays)

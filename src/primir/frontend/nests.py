@@ -20,6 +20,10 @@ def flatten(nest: Any) -> tuple[list[Any], Tree]:
     return optree.tree_flatten(nest)
 
 
+def ordered_structure(nest: Any) -> Tree:
+    return optree.tree_structure(nest, namespace=AS_ORDERED)
+
+
 def flatten_like(tree: Tree, nest: Any, what: str) -> list[Any]:
     leaves, found = flatten(nest)
     if found != tree:

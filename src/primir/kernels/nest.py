@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from primir.ir import is_float
-from primir.kernels.body import Body, Node, Store, counters_of, places_in, slope, substitute_counters
+from primir.kernels.body import Body, Node, Place, Store, counters_of, places_in, slope, substitute_counters
 from primir.kernels.elements import cost_of
 from primir.kernels.frame import KernelSpec, Lanes, is_interleaved
 from primir.kernels.loop_ir import Reg
@@ -19,6 +19,7 @@ from primir.shape.size import split_linear
 
 _GATHER_COST_PER_LANE = 2
 _ACROSS_LANES_COST = 12
+_TURN_COST = 5
 _LIGHT_COST, _VECTORS_AT_ONCE = 8, 4
 _MAX_UNROLLED_EXTENT, _MAX_UNROLLED_COST = 8, 1000
 
@@ -114,13 +115,22 @@ class Nest:
             if indexed and place.buffer >= len(self.spec.body.inputs):
                 return float("inf")  # Two lanes of a scatter could hit one place.
             step = None if indexed else slope(place.address, vector)
-            if step not in (0, 1) and (step != -1 or place.buffer >= len(self.spec.body.inputs)):
-                cost += 2 * step if is_interleaved(step, self.lanes) else _GATHER_COST_PER_LANE * self.lanes
+            is_load = place.buffer < len(self.spec.body.inputs)
+            if is_interleaved(step, self.lanes):
+                cost += 2 * step
+            elif step not in (0, 1) and (step != -1 or not is_load):
+                can_turn = is_load and step is not None and any(self.lies_across(place, c) for c in self.kept)
+                cost += _TURN_COST if can_turn else _GATHER_COST_PER_LANE * self.lanes
         extent = extent_of(vector)
         vectors = -(-extent // self.lanes) if isinstance(extent, int) else 16
         if vector in self.reduced:
             cost += _ACROSS_LANES_COST / max(vectors, 1)
         return cost * vectors / max(extent, 1) if isinstance(extent, int) else cost / self.lanes
+
+    def lies_across(self, place: Place, across: Expr) -> bool:
+        """Whether a square of it could be read along `across`, and be transposed in registers."""
+        is_long = estimate(extent_of(across)) >= self.lanes // 2
+        return not self.reduced and self.lanes >= 4 and is_long and slope(place.address, across) in (1, -1)
 
     def sweep(
         self, point: Lanes, along: Expr, start: Reg | int, stop: Reg, visit: Callable[[Lanes], None]

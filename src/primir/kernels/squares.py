@@ -11,7 +11,7 @@ from primir.kernels.micro_kernels import Tile, pack_panel
 from primir.kernels.nest import Nest, extent_of
 from primir.kernels.rows import Rows
 from primir.ops.core.views import numel
-from primir.shape import Expr, Size, ceil_div, estimate
+from primir.shape import Expr, Size, ceil_div
 
 # A square's side, and how many squares may lie on the stack.
 _SQUARE, _MAX_TURNED = 64, 4
@@ -19,9 +19,9 @@ _SQUARE, _MAX_TURNED = 64, 4
 
 def turned_loads(nest: Nest) -> tuple[Expr, list[Node]] | None:
     """Loads that lie along another counter than the vectors do, with that counter."""
-    if nest.reduced or nest.vector is None or nest.lanes < 4:
+    if nest.vector is None:
         return None
-    for across in (c for c in nest.kept[:-1] if estimate(extent_of(c)) >= nest.lanes // 2):
+    for across in nest.kept[:-1]:
         if loads := [node for node in nest.nodes if _is_turned(nest, node, across, nest.vector)]:
             return across, loads[:_MAX_TURNED]
     return None
@@ -31,7 +31,7 @@ def _is_turned(nest: Nest, node: Node, across: Expr, along: Expr) -> bool:
     fills_vector = node.dtype.itemsize * nest.lanes == nest.spec.target.vector_bytes
     if node.kind != "load" or not node.place or node.args or not fills_vector:
         return False
-    if slope(node.place.address, across) not in (1, -1):
+    if not nest.lies_across(node.place, across):
         return False
     step = slope(node.place.address, along)
     return step not in (None, -1, 0, 1) and not is_interleaved(step, nest.lanes)
@@ -40,11 +40,11 @@ def _is_turned(nest: Nest, node: Node, across: Expr, along: Expr) -> bool:
 def emit_squares(frame: Frame, nest: Nest, across: Expr, loads: list[Node]) -> Size:
     """Gives the number of tasks."""
     f, along = frame.function, nest.kept[-1]
-    counters = [*(c for c in nest.kept[:-1] if c is not across), across, along]
-    extents = [ceil_div(extent_of(c), _SQUARE) if c in counters[-2:] else extent_of(c) for c in counters]
-    with frame.tasks(extents) as (*indices, row_block, column_block):
-        row, column = row_block * _SQUARE, column_block * _SQUARE
-        sizes = frame.sizes.bound(dict(zip(map(str, counters), [*indices, row, column])))
+    steps = {c: _SQUARE if c in (across, along) else 1 for c in nest.kept}
+    extents = [ceil_div(extent_of(c), step) for c, step in steps.items()]
+    with frame.tasks(extents) as indices:
+        sizes = frame.sizes.bound({str(c): index * steps[c] for c, index in zip(steps, indices)})
+        row, column = sizes(across), sizes(along)
         rows, columns = ((sizes(extent_of(c)) - sizes(c)).apply("min", _SQUARE) for c in (across, along))
         squares = {}
         for node in loads:

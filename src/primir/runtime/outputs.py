@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-_MAX_BLOCKS = 64
+_MAX_BLOCKS = 256
 _MAX_BYTES = 1 << 29
 
 _blocks: list[np.ndarray] = []

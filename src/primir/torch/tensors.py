@@ -21,10 +21,6 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype:
     return _NUMPY_DTYPES[dtype]
 
 
-def torch_dtype(dtype: np.dtype) -> torch.dtype:
-    return getattr(torch, dtype.name)
-
-
 class _Lent:
     """Unlike `Tensor.numpy`, DLPack leaves the tensor free to be resized later."""
 

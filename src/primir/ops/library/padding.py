@@ -23,7 +23,7 @@ def _mirrored(position: Tensor, period: Size, repeats_edge: bool) -> Tensor:
 
 
 # For a position outside an axis of the given length, the index inside that it copies.
-_SOURCES: dict[str, Callable[[Tensor, Size], Tensor]] = {
+SOURCES: dict[str, Callable[[Tensor, Size], Tensor]] = {
     "edge": lambda position, length: clip(position, 0, length - 1),
     "wrap": lambda position, length: position % max_size(length, 1),
     "reflect": lambda position, length: _mirrored(position, max_size(2 * length - 2, 1), False),
@@ -47,9 +47,9 @@ def _pairs(value: Any, rank: int, name: str) -> list[list[Any]]:
 def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Tensor:
     """Extends each axis at both ends. `mode` is constant, edge, reflect, symmetric or wrap, as in NumPy."""
     x = as_tensor(x)
-    if mode != "constant" and mode not in _SOURCES:
+    if mode != "constant" and mode not in SOURCES:
         raise UnsupportedError(
-            f"{user_line()}: pad's mode is one of constant, {', '.join(_SOURCES)}, not {mode!r}"
+            f"{user_line()}: pad's mode is one of constant, {', '.join(SOURCES)}, not {mode!r}"
         )
     if mode != "constant" and constant_values is not None:
         raise ArgumentError(f"{user_line()}: pad takes constant_values only in the mode 'constant'")
@@ -76,4 +76,4 @@ def _border(x: Tensor, axis: int, start: Size, width: Size, mode: str, fill: Any
         return broadcast_to(cast(fill, x.dtype), x.type.with_size(axis, width).shape)
     length = x.sizes[axis]
     require_size(min_size(width, 1), "<=", length, f"{user_line()}: pad cannot extend the empty axis {axis}")
-    return gather_at(x, [_SOURCES[mode](iota(width) + start, length)], axis)
+    return gather_at(x, [SOURCES[mode](iota(width) + start, length)], axis)

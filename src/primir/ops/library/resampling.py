@@ -16,7 +16,7 @@ from primir.ops.core.views import expand_dims, moveaxis, numel, permute_dims, re
 from primir.ops.library.arithmetic import clip
 from primir.ops.library.indexing import take
 from primir.ops.library.nn.arguments import check_choice, per_group
-from primir.ops.library.padding import _SOURCES
+from primir.ops.library.padding import SOURCES
 from primir.ops.operator import declare
 from primir.ops.promotion import broadcast_together, cast
 from primir.ops.tensor import Tensor
@@ -116,7 +116,7 @@ def weighted_neighbours(
     `boundary` is `zeros`, or a mode of `pad`.
     """
     pixels, terms = moveaxis(x, 1, -1), []
-    source = _SOURCES["edge" if boundary == "zeros" else boundary]
+    source = SOURCES["edge" if boundary == "zeros" else boundary]
     for corner in itertools.product(*(_taps(position, filter) for position in point)):
         wanted, weights = zip(*corner)
         indices = [source(index, length) for index, length in zip(wanted, x.sizes[2:], strict=True)]

@@ -4,10 +4,11 @@ A training step is the forward pass, `backward`, and a step of SGD. The first ca
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 
 import torch
 
@@ -87,6 +88,9 @@ class Case:
     trains: bool = True
     differentiates: bool = False
     """Whether the model calls `torch.autograd.grad`, which `torch.compile` cannot train through."""
+    has_kinks: bool = False
+    """Then gradients are compared by their norms. A relu near 0 flips with rounding, and PyTorch's float32
+    gradient of ResNet-18 is 7% from its own in float64. The tests compare every element, in float64."""
 
 
 CASES = {
@@ -97,7 +101,7 @@ CASES = {
     "BERT inference, 8 × 128": Case(partial(bert, 8, 128), trains=False),
     "GPT-2 step, 8 × 128": Case(partial(gpt2, 8, 128)),
     "GPT-2 inference, 8 × 128": Case(partial(gpt2, 8, 128), trains=False),
-    "ResNet-18 step, 8 × 112²": Case(partial(resnet18, 8, 112)),
+    "ResNet-18 step, 8 × 112²": Case(partial(resnet18, 8, 112), has_kinks=True),
     "ResNet-18 inference, 8 × 224²": Case(partial(resnet18, 8, 224), trains=False),
 }
 
@@ -153,11 +157,13 @@ def prepare(library, name):
         return torch.no_grad()(lambda: model(**inputs).logits)
     differentiate = traced_for_inductor if library == "Inductor" and case.differentiates else with_backward
     gradients, optimizer = differentiate(model, inputs), torch.optim.SGD(parameters, lr=1e-5)
+    calls = count()
 
     def step():
         loss = gradients()
         optimizer.step()
-        return loss, [parameter.grad for parameter in parameters]
+        by_norms = case.has_kinks and not next(calls)  # Only the first call's results are compared.
+        return loss, [parameter.grad.norm() if by_norms else parameter.grad for parameter in parameters]
 
     return step
 
@@ -184,12 +190,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     contenders = [Contender(library, partial(prepare, library)) for library in ("primir", *options.peers)]
-    # In float32, a relu near 0 flips between libraries, and moves a convolutional network's gradients.
-    settings = Settings(rounds=options.rounds, round_seconds=0.3, patience=300, tolerance=2e-2)
+    settings = Settings(rounds=options.rounds, round_seconds=0.3, patience=300)
     records = []
     for name in (name for name in CASES if any(text in name for text in options.rows)):
         with Contest(contenders, settings) as contest:
             records.append(record(Row("pytorch", name, contest.run(name))))
+        print(*records[-1].values(), sep=", ", file=sys.stderr)
     print("In brackets, how many times as long as primir a peer takes.\n")
     print(table(records))
 

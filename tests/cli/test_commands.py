@@ -180,7 +180,7 @@ def test_a_warm_run_loads_no_compiler(primir):
         "atexit.register(lambda: print({'onnx', 'primir.ops'} & sys.modules.keys())); primir.cli.main()"
     )
     command = "run dense.onnx --input x=x.npy -o"
-    assert primir(f"{command} cold.npz")[0] == 0
+    subprocess.run([sys.executable, "-m", "primir.cli", *command.split(), "cold.npz"], check=True)
     warm = subprocess.check_output([sys.executable, "-c", code, *command.split(), "warm.npz"], text=True)
     assert warm.endswith("set()\n")
     np.testing.assert_allclose(np.load("warm.npz")["y"], X @ W, rtol=1e-5)

@@ -4,9 +4,8 @@ from contextlib import suppress
 
 from primir.ir import is_float, is_integer
 from primir.ir.types import DTYPES
-from primir.ops.registry import operators
 from primir.shape import Expr, symbol, symbols_in
-from tests.ops.samples import SAMPLES
+from tests.ops.samples import OPS, SAMPLES
 
 RECIPES = {}
 """Each with its odds in a small case, and in one with many rows."""
@@ -26,10 +25,10 @@ def recipe(small, large=None):
 
 def _elementwise(arity):
     """Primitives come up more often than composites."""
-    records = (op.record.definition for op in operators.values())
+    records = (op.record.definition for op in OPS.values())
     fitting = [d for d in records if "elementwise" in d.traits and len(d.operands) == arity]
     names = [d.name for d in fitting for _ in range(1 + 2 * ("primitive" in d.traits))]
-    return sorted(name for name in names if name not in ("astype", "bitcast", "copy"))
+    return sorted(name for name in names if name not in ("astype", "bitcast"))
 
 
 UNARY, BINARY = _elementwise(1), _elementwise(2)

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 import primir as pr
 from primir.onnx import InferenceSession
+from primir.ops.registry import extended
 
 X = np.random.default_rng(0).standard_normal((3, 2, 5, 5)).astype(np.float32)
 
@@ -37,7 +38,11 @@ def write_model(path, scale, **options):
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.setenv("PRIMIR_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "model.onnx"
+    # What other tests have registered would turn the shortcut off.
+    registered = set(extended)
+    extended.clear()
+    yield tmp_path / "model.onnx"
+    extended.update(registered)
 
 
 def test_a_second_process_loads_neither_onnx_nor_the_compiler(path):

@@ -6,10 +6,12 @@ A sample is keyword arguments of the op's public function. An operand is a shape
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 import primir as pr
+import primir.ops
 from primir.ir import is_float
 from primir.ops.expansion import as_list
 from primir.ops.registry import operators
@@ -87,7 +89,13 @@ class Sample:
         return f"{self.op.__name__}-{self.position}"
 
 
-OPS = dict(sorted(operators.items()))
+# Other packages declare ops too, such as the kernel dialect, if they happen to have been imported.
+_RECORD_FILES = {path.stem for path in Path(primir.ops.__file__).parent.rglob("*.yaml")}
+OPS = {
+    name: op
+    for name, op in sorted(operators.items())
+    if op.definition.dialect in _RECORD_FILES and op.record.namespace != "user"
+}
 SAMPLES = [Sample(op, position) for op in OPS.values() for position in range(len(op.record.samples))]
 
 

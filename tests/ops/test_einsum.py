@@ -33,7 +33,9 @@ def test_random_subscripts_match_numpy():
         )
 
 
-def test_symbolic_sizes_and_gradients_match_pytorch():
+def test_symbolic_sizes_and_gradients_match_pytorch(monkeypatch):
+    monkeypatch.setattr(torch.backends.opt_einsum, "enabled", False)  # Its planner fails on an empty axis.
+
     def loss(xp, q, k, w):
         scores = xp.einsum("bid,bjd,de->bij", q, k, w)
         return xp.sum(xp.sin(scores)) + xp.einsum("bii,bid,bid->", scores, q, k) + xp.einsum("ii", w)

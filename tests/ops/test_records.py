@@ -17,7 +17,7 @@ SIZES = [{"n": n, "m": m} for n, m in [(7, 5), (37, 3), (2, 19), (1, 1), (0, 3),
 SMALL = {"n": 3, "m": 5}
 COMPOSITE_DTYPES = [DTYPES[name] for name in ("float32", "float64", "float16", "int32", "bool")]
 # The builder and the driver handle these themselves, and they have no public function to sample.
-STRUCTURAL = {"constant", "weight", "require", "bind_size"}
+STRUCTURAL = {"constant", "weight", "require", "bind_size", "measure"}
 STEP = 1e-6
 
 

@@ -18,6 +18,8 @@ from primir.atomic import replacing
 from primir.backends.cpu.machine import host
 
 MAX_BYTES = 1 << 28
+# The packages between a graph and its code.
+_COMPILER = ("shape", "ir", "rewrite", "ops", "transforms", "kernels", "backends", "runtime")
 _SUFFIX = ".code"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -31,10 +33,16 @@ def cache_key(*parts: object) -> str:
 
 @cache
 def _compiler_identity() -> str:
-    digest = hashlib.sha256(f"{host().identity} {sys.version} {np.__version__}".encode())
-    for folder, _, names in sorted(os.walk(Path(__file__).parents[1])):
+    return f"{host().identity} {sys.version} {np.__version__} {source_checksum(*_COMPILER)}"
+
+
+def source_checksum(*packages: str) -> str:
+    """Of the code and the records in these packages of primir."""
+    digest, root = hashlib.sha256(), Path(__file__).parents[1]
+    for folder, _, names in sorted(entry for package in packages for entry in os.walk(root / package)):
         for name in sorted(name for name in names if name.endswith((".py", ".yaml"))):
-            digest.update(Path(folder, name).read_bytes())
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 

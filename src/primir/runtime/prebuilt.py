@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from primir.runtime.cache import MAX_BYTES, cache_key, read_entry, write_entry
+from primir.runtime.cache import MAX_BYTES, cache_key, read_entry, source_checksum, write_entry
 from primir.runtime.entry import Input, Output
 from primir.runtime.linking import Linkage, Variant, link, load_library
 
@@ -24,7 +24,10 @@ def _is_extended() -> bool:
 
 class Prebuilt:
     def __init__(self, contents: memoryview, checksum: str) -> None:
-        self._contents, self._key = np.frombuffer(contents, np.uint8), cache_key("model", checksum)
+        self._contents, self._key = (
+            np.frombuffer(contents, np.uint8),
+            cache_key(source_checksum("frontend", "onnx"), checksum),
+        )
         self._manifest: dict[str, Any]
         self._manifest, self._payload = read_entry(self._key) or ({}, b"")
         self.facts: Any = self._manifest.get("facts")

@@ -55,6 +55,8 @@ def support_module() -> Module:
     module = Module()
     for define in (pool.define_pool, define_reserve, define_poll, define_entry):
         define(module)
+    for function in module.functions.values():
+        function.quick = True  # They wait on memory and on Python, and every cold start waits on them.
     return module
 
 

@@ -167,10 +167,20 @@ def _precise_log(x: Reg) -> Pair:
 
 def pow(x: Reg, y: Reg) -> Reg:
     x, y = x.function.unify(x, y)
+    high, low = _precise_log(x.apply("abs"))
+    product, error = _exact_product(high, y)
+    in_range = product.apply("abs") < _exp_limit(x)
+    result = Cell(exp(product, in_range.select(fma(low, y, error), 0)))
+    with x.function.when((~((x > 0) & (x < np.inf) & in_range)).any(), rare=True):
+        result.set(_pow_edges(x, y, result.get()))
+    return result.get()
+
+
+def _pow_edges(x: Reg, y: Reg, ordinary: Reg) -> Reg:
+    """`ordinary` is right for a positive, finite base."""
     size = x.apply("abs")
-    high, low = _precise_log(size)
-    product, error = _exact_product(_log_edges(size, high), y)
-    result = exp(product, (product.apply("abs") < _exp_limit(x)).select(fma(low, y, error), 0))
+    extreme = exp(_log_edges(size, size) * y)
+    result = ((size > 0) & (size < np.inf)).select(ordinary, extreme)
     result = (size.eq(1) & y.eq(y)).select(1, result)
     whole = y.apply("trunc").eq(y)
     odd = whole & (y * 0.5).apply("trunc").ne(y * 0.5)

@@ -19,6 +19,7 @@ from primir.kernels.micro_kernels import (
     multiply_panel,
     pack_panel,
     tabulate,
+    transpose_panel,
 )
 from primir.kernels.target import CACHE_LINE, Target
 from primir.ops.core.views import numel
@@ -222,13 +223,16 @@ class _Matmul:
         b = self._start(self.b, sizes, self.column * column_stride).at(k * sizes(row_stride), tile.vector)
         if not self.packs:
             return b, sizes(row_stride)
-        layout = "rows" if column_stride == 1 else "columns" if row_stride == 1 else "neither"
         panel = f.stack_array(tile.vector, _DEPTH_BLOCK * tile.width)
         # What is read only once is read in place.
-        copies = task.rows > (tile.rows if layout == "rows" else 0)
+        copies = task.rows > (tile.rows if column_stride == 1 else 0)
         with f.when(copies):
-            routine = pack_panel(self.spec.module, tile, layout)
-            f.call(routine, b, panel, count, task.columns, sizes(row_stride), sizes(column_stride))
+            if row_stride == 1 and column_stride != 1:
+                routine, strides = transpose_panel(self.spec.module, tile.vector), (column_stride, tile.width)
+            else:
+                routine = pack_panel(self.spec.module, tile, column_stride == 1)
+                strides = row_stride, column_stride
+            f.call(routine, b, panel, count, task.columns, *map(sizes, strides))
         return copies.select(panel, b), copies.select(tile.width, sizes(row_stride))
 
     def _reach(self, sizes: Sizes, count: Reg) -> Reg:

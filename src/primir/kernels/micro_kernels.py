@@ -104,35 +104,38 @@ def multiply_dots(module: Module, vector: Type) -> str:
     return name
 
 
-def pack_panel(module: Module, tile: Tile, layout: str) -> str:
-    """Copies `depth` rows of up to a tile's width into a dense panel, padded with zeros.
+def transpose_panel(module: Module, vector: Type) -> str:
+    """Copies `columns` runs of `depth` adjacent elements into the columns of a panel that is `width` wide."""
+    name = f"transpose_{vector.lanes}x{vector.bits}"
+    if name in module.functions:
+        return name
+    f, lanes = module.define(name, [POINTER] * 2 + [I64] * 4), vector.lanes
+    source, panel, depth, columns, column_stride, width = f.parameters
+    with f.loop(0, columns, lanes) as column, f.loop(0, depth, lanes) as row:
+        mask = f.lanes_below(depth - row, lanes)
+        numbers = [(column + lane).apply("min", columns - 1) for lane in range(lanes)]
+        starts = [source.at(number * column_stride, vector).at(row, vector) for number in numbers]
+        place = panel.at(row * width + column, vector)
+        for x in _transposed([start.load(vector, mask) for start in starts]):
+            place.store(x)
+            place = place.at(width, vector)
+    return name
 
-    `layout` says which of the source's strides is 1: that along its `rows`, its `columns`, or `neither`.
-    """
-    name = f"pack_f{tile.vector.bits}_{tile.width}_{layout}"
+
+def pack_panel(module: Module, tile: Tile, dense_rows: bool) -> str:
+    """Copies `depth` rows of up to a tile's width into a dense panel, padded with zeros."""
+    name = f"pack_f{tile.vector.bits}_{tile.width}{'d' * dense_rows}"
     if name in module.functions:
         return name
     f = module.define(name, [POINTER] * 2 + [I64] * 4)
     source, panel, depth, columns, row_stride, column_stride = f.parameters
     vector, lanes = tile.vector, tile.vector.lanes
-    if layout == "columns":
-        with f.loop(0, columns, lanes) as column, f.loop(0, depth, lanes) as row:
-            mask = f.lanes_below(depth - row, lanes)
-            numbers = [(column + lane).apply("min", columns - 1) for lane in range(lanes)]
-            block = [
-                source.at(number * column_stride, vector).at(row, vector).load(vector, mask)
-                for number in numbers
-            ]
-            corner = panel.at(row * tile.width + column, vector)
-            for lane, x in enumerate(_transposed(block)):
-                corner.at(lane * tile.width, vector).store(x)
-        return name
     with f.loop(0, depth) as row:
         start = source.at(row * row_stride, vector)
-        for line in range(0, tile.width * vector.bits // 8 + 1, CACHE_LINE) if layout == "rows" else ():
+        for line in range(0, tile.width * vector.bits // 8 + 1, CACHE_LINE) if dense_rows else ():
             f.effect("prefetch", None, start.at(_ROWS_AHEAD * row_stride, vector).at(line, BYTE))
         for first in range(0, tile.width, lanes):
-            at = first if layout == "rows" else (f.lane_numbers(I64.vector(lanes)) + first) * column_stride
+            at = first if dense_rows else (f.lane_numbers(I64.vector(lanes)) + first) * column_stride
             x = start.at(at, vector).load(vector, f.lanes_below(columns - first, lanes))
             panel.at(row * tile.width + first, vector).store(x)
     return name

@@ -7,7 +7,7 @@ from functools import partial
 from primir.kernels.body import Node, slope
 from primir.kernels.elements import from_stored, stored_type
 from primir.kernels.frame import Frame, Lanes, is_interleaved
-from primir.kernels.micro_kernels import Tile, pack_panel
+from primir.kernels.micro_kernels import transpose_panel
 from primir.kernels.nest import Nest, extent_of
 from primir.kernels.rows import Rows
 from primir.ops.core.views import numel
@@ -51,10 +51,10 @@ def emit_squares(frame: Frame, nest: Nest, across: Expr, loads: list[Node]) -> S
             assert node.place
             vector, address = stored_type(node.dtype).vector(nest.lanes), node.place.address
             squares[node] = f.stack_array(vector, _SQUARE * _SQUARE)
-            routine = pack_panel(nest.spec.module, Tile(vector, 1, _SQUARE // nest.lanes, False), "columns")
+            routine = transpose_panel(nest.spec.module, vector)
             lowest = sizes(address) if slope(address, across) == 1 else sizes(address) + 1 - rows
             source = frame.buffers[node.place.buffer].at(lowest, vector)
-            f.call(routine, source, squares[node], rows, columns, 1, sizes(slope(address, along) or 0))
+            f.call(routine, source, squares[node], rows, columns, sizes(slope(address, along) or 0), _SQUARE)
 
         def visit(point: Lanes) -> None:
             down = point.sizes(across) - row

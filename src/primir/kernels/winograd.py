@@ -23,16 +23,19 @@ from primir.shape import Size, ceil_div, estimate
 
 # From so many channels on, the products saved outweigh the additions. A second axis gains little more.
 _MIN_CHANNELS = 64
+_MIN_OUTPUTS_PER_TAP = 4
 
 
 def fewer_products(op: Op, operands: Sequence[Value]) -> Graph | None:
-    """A cheaper `correlate`. Transforming its filter pays only for a weight, where it is done once."""
+    """A cheaper `correlate`, if there is one."""
     x, weight = operands
     slides = [Window(*window) for window in op.attrs["windows"]]
     axis = next((axis for axis, window in enumerate(slides, 2) if window[:3] == (3, 1, 1)), None)
     is_wide = op.attrs["groups"] == 1 and min(map(estimate, weight.shape[:2])) >= _MIN_CHANNELS
-    is_weight = view_of(weight).source.made_by("weight") is not None
-    if axis is None or not (is_wide and is_weight) or x.dtype not in (FLOAT32, FLOAT64):
+    # The filter is transformed once if it is a weight, and otherwise on every call.
+    is_once = bool(view_of(weight).source.made_by("weight"))
+    repays = is_once or estimate(op.result.type.numel) >= _MIN_OUTPUTS_PER_TAP * estimate(weight.type.numel)
+    if axis is None or not (is_wide and repays) or x.dtype not in (FLOAT32, FLOAT64):
         return None
     return graph_of(partial(_in_pairs, slides, axis, op.result.shape[axis]), [x.type, weight.type])
 

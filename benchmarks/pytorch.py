@@ -6,7 +6,7 @@ A training step is the forward pass, `backward`, and a step of SGD. The first ca
 import argparse
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, pairwise
 
@@ -89,7 +89,7 @@ class Case:
     differentiates: bool = False
     """Whether the model calls `torch.autograd.grad`, which `torch.compile` cannot train through."""
     has_kinks: bool = False
-    """Then gradients are compared by their norms. A relu near 0 flips with rounding, and PyTorch's float32
+    """Then gradients are compared by norm, to 2%. A relu near 0 flips with rounding, and PyTorch's float32
     gradient of ResNet-18 is 7% from its own in float64. The tests compare every element, in float64."""
 
 
@@ -193,7 +193,9 @@ def main():
     settings = Settings(rounds=options.rounds, round_seconds=0.3, patience=300)
     records = []
     for name in (name for name in CASES if any(text in name for text in options.rows)):
-        with Contest(contenders, settings) as contest:
+        with Contest(
+            contenders, replace(settings, tolerance=2e-2) if CASES[name].has_kinks else settings
+        ) as contest:
             records.append(record(Row("pytorch", name, contest.run(name))))
         print(*records[-1].values(), sep=", ", file=sys.stderr)
     print("In brackets, how many times as long as primir a peer takes.\n")

@@ -227,6 +227,7 @@ class _Matmul:
         # What is read only once is read in place.
         copies = task.rows > (tile.rows if column_stride == 1 else 0)
         with f.when(copies):
+            strides: tuple[Size, Size]
             if row_stride == 1 and column_stride != 1:
                 routine, strides = transpose_panel(self.spec.module, tile.vector), (column_stride, tile.width)
             else:

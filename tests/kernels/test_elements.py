@@ -44,3 +44,9 @@ def test_a_reversed_row_of_any_length():
     for n in (1, 15, 16, 37):
         x = np.arange(2 * n, dtype=np.float32).reshape(2, n) ** 2
         np.testing.assert_array_equal(compiled(x), x[:, ::-1] - x)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_float64_columns_are_summed_in_blocks(backend):
+    totals = pr.jit(lambda x: x.sum(0), backend=backend)(np.full((10**6, 2), 1 / 255))
+    np.testing.assert_allclose(totals, 10**6 / 255, rtol=2e-14)

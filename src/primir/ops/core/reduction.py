@@ -91,7 +91,16 @@ def _selecting(op: Operator, function: Callable[..., Any]) -> None:
     op.reference(widely(lambda x, **attrs: function(x, initial=extreme(x.dtype, op is min), **attrs)))
 
 
-_accumulating(sum, np.sum)
+def _blocked_sum(x: np.ndarray, *, axis: Axes, keepdims: bool) -> np.ndarray:
+    """NumPy adds in pairs only along the axes that lie last in memory."""
+    if x.dtype != FLOAT64:
+        return np.sum(x, axis=axis, keepdims=keepdims)
+    last = tuple(range(x.ndim - len(axis), x.ndim))
+    total = np.asarray(np.moveaxis(x, axis, last), order="C").sum(last)
+    return np.expand_dims(total, axis) if keepdims else total
+
+
+_accumulating(sum, _blocked_sum)
 _accumulating(prod, np.prod)
 _selecting(max, np.max)
 _selecting(min, np.min)

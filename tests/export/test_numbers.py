@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import primir as pr
+from primir.onnx import load
 from primir.ops.registry import operators
 from tests.export.exporting import assert_exports, exported, floats, op_types, reference, runner
 
@@ -149,3 +150,18 @@ def test_scatter_add_loses_no_update_on_two_threads(options, node):
     assert node in op_types(model) and "ScatterND" not in op_types(model)
     np.add.at(expected := np.zeros((30, 8)), index, rows)
     np.testing.assert_allclose(runner(model, threads=2)(rows, index)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["silu", "hardswish"])
+def test_a_spelt_out_gate_rounds_once_in_float16(name):
+    x = np.linspace(-18, 4, 999).astype(np.float16)
+    program = pr.trace(getattr(pr.nn, name), x)
+    file = exported(program, opset=13).SerializeToString()
+    (result,), (exact,) = reference(load(file))(x), reference(program)(x)
+    np.testing.assert_array_max_ulp(result, exact, 0 if name == "silu" else 1)
+
+
+def test_attention_gives_zero_where_every_score_is_minus_infinity():
+    query, key = np.float32([[-np.inf], [1]]), np.float32([[1], [2]])
+    program = pr.trace(lambda q, k: pr.nn.scaled_dot_product_attention(q, k, k), query, key)
+    assert runner(exported(program))(query, key)[0][0] == 0

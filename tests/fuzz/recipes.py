@@ -250,8 +250,6 @@ def layer(g):
 @recipe(1.5, 1)
 def attention(g):
     """Tile groups nest here: sequences, then heads, then queries."""
-    # Exported attention without a mask gives NaN, not 0, where infinite operands make a row of scores -inf.
-    g.finite |= g.check == "onnx"
     batch, length, heads, width = (
         g.choice([1, 2, symbol("k")]),
         symbol("n"),

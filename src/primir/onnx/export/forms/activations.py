@@ -60,7 +60,7 @@ form("hardsigmoid", wide=True)(lambda x: pr.clip(x + 3, 0, 6) / 6)
 form("logsigmoid")(lambda x: -nn.softplus(-x, threshold=math.inf))
 form("sigmoid", wide=True)(lambda x: pr.exp(pr.minimum(x, 0)) / (1 + pr.exp(-pr.abs(x))))
 
-form("hardswish")(lambda x: x * nn.hardsigmoid(x))
+form("hardswish", wide=True)(lambda x: x * nn.hardsigmoid(x))
 
 _GATES: dict[str, Any] = {
     "silu": nn.sigmoid,
@@ -72,7 +72,7 @@ _GATES: dict[str, Any] = {
     ),
 }
 for _name, _gate in _GATES.items():
-    form(_name)(lambda x, gate=_gate, **attrs: pr.maximum(x, _SATURATED) * gate(x, **attrs))
+    form(_name, wide=True)(lambda x, gate=_gate, **attrs: pr.maximum(x, _SATURATED) * gate(x, **attrs))
 
 by_decomposition("sigmoid", "leaky_relu", "softsign", "softplus", *_GATES)
 

@@ -146,11 +146,14 @@ def _with_plain_softmax(*operands: Any, **attrs: Any) -> Tensor:
     return Tensor(_PlainSoftmax().inline(expand(op), op.operands)[0])
 
 
+by_decomposition(ATTENTION)
+
+
 @form(ATTENTION)
 def _(
     q: Tensor, k: Tensor, v: Tensor, mask: Any, key: Any, *, is_causal: bool, **attrs: Any
 ) -> Tensor | None:
-    """Where every query is sure to see a key, no row needs a guard."""
+    """Where every query is sure to see a key, this is right for all finite scores."""
     if mask is not None:
         if is_causal or (array := known(compact(mask).value)) is None:
             return None
@@ -159,7 +162,6 @@ def _(
     return _with_plain_softmax()
 
 
-by_decomposition(ATTENTION)
 form(ATTENTION, approximation="attention that gives NaN for a query that sees no key")(_with_plain_softmax)
 
 

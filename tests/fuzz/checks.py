@@ -127,8 +127,8 @@ def _eager(case, program, oracle):
 
         return _on_reference(pr.trace(function))()
 
-    # Static sizes that do not fit are refused even in a region that never runs.
-    oracle.compare(run, may_refuse=any(op.regions for op in oracle.graph.ops))
+    # Static sizes that do not fit are refused even in a body that never runs, or whose result is dropped.
+    oracle.compare(run, may_refuse=any("lambda" in line.source for line in case.lines))
 
 
 def _modes(case, program, oracle):

@@ -12,7 +12,7 @@ from primir.backends.reference import run_reference
 from primir.ir import is_float
 from primir.ir.types import FLOAT32, FLOAT64, HALF_DTYPES
 
-TRIALS, MARGIN, ULPS = 24, 8, 4
+TRIALS, MARGIN, ULPS = 96, 8, 4
 _SUMS = {"sum", "sum_to", "running_sum", "matmul", "scatter"}
 _ROUNDED_WHEN_DERIVED = {"add", "subtract", "multiply", "divide", "astype"}
 _EITHER_ZERO = {"max", "min", "maximum", "minimum", "negative"}
@@ -75,10 +75,19 @@ def _epsilon(dtype):
 
 
 class _Noise:
-    """An observer that spoils each result by as much as a right implementation might."""
+    """An observer that spoils each result by as much as a right implementation might.
 
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
+    Real errors are not independent: on equal operands, an op errs alike in every element and in every step
+    of a loop. So every other trial makes one choice per op.
+    """
+
+    def __init__(self, trial):
+        self.rng, self.is_biased, self.choices = np.random.default_rng(trial), trial % 2, {}
+
+    def _choose(self, op, options, shape):
+        if not self.is_biased:
+            return self.rng.choice(options, shape)
+        return np.full(shape, self.choices.setdefault((op, len(options)), self.rng.choice(options)))
 
     def __call__(self, op, operands, results):
         if op.name == "bitcast" and is_float(operands[0].dtype):
@@ -92,7 +101,7 @@ class _Noise:
         inexact = op.has("elementwise") and not op.has("exact") and op.name != "bitcast"
         if not (derived or inexact or op.name in _SUMS or op.name in _EITHER_ZERO or op.name == "prod"):
             return result
-        y, signs = result.astype(FLOAT64), self.rng.choice([-1.0, 1.0], result.shape)
+        y, signs = result.astype(FLOAT64), self._choose(op, [-1.0, 1.0], result.shape)
         if op.name in _EITHER_ZERO or op.attrs.get("mode", "add") != "add":
             keeps_sign = op.name == "negative" and not op.tags.derived
             return result if keeps_sign else np.where(y == 0, 0 * signs, y).astype(result.dtype)
@@ -102,11 +111,14 @@ class _Noise:
         magnitude = self._magnitude(op, operands, y, wide)
         scale = (scale + _epsilon(wide) * magnitude) * self.rng.uniform(0.5, 1, y.shape)
         spoiled = np.where(np.isfinite(y), y + signs * scale, y)
+        # Terms that nearly cancel may do so exactly.
+        cancels = (abs(y) < _epsilon(wide) * magnitude) & (self._choose(op, [0, 0, 1], y.shape) > 0)
+        spoiled = np.where(cancels, 0, spoiled)
         spoiled = np.where(spoiled == 0, y if inexact else 0 * signs, spoiled)
         # In another order, a partial result might have overflowed. Derivative rules may drop a zero's NaN.
         unknown = ~(magnitude < np.finfo(wide).max) & _finite_inputs(op, operands)
         unknown |= op.tags.derived & ~np.isfinite(y)
-        anything = self.rng.choice([np.nan, np.inf, -np.inf, 0, 1], y.shape) if unknown.any() else 0
+        anything = self._choose(op, [np.nan, np.inf, -np.inf, 0, 1], y.shape) if unknown.any() else 0
         return np.where(unknown, anything, spoiled).astype(result.dtype)
 
     def _magnitude(self, op, operands, y, wide):

@@ -52,3 +52,8 @@ def test_simplified_addresses_keep_their_values(start, count=400):
         for room in (address, draw.extents[0] - 1 - address):
             proved = is_nonnegative(room)
             assert not proved or all(evaluate(room, point) >= 0 for point in draw.points), (seed, room)
+
+
+def test_a_transposed_index_splits_into_its_counters():
+    row, column = symbol("row", 32), symbol("column", 512)
+    assert (32 * column + (1 - 32 * 512) * row) // 32 == column - 512 * row

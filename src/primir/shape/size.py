@@ -293,6 +293,9 @@ def _floordiv(a: Size, b: Size) -> Size:
     if isinstance(b, int):
         carried = dict(_terms(rest)).get((), 0) // b
         quotient, rest = quotient + carried, rest - carried * b
+        # A transposed index has terms such as (1 - 512*b) * i, of which only i is left over.
+        if (residue := _polynomial((m, c % b) for m, c in _terms(rest))) != rest and _vanishes(residue, b):
+            return quotient + (rest - residue) // b
     return quotient if _vanishes(rest, b) else quotient + _reduced_floordiv(rest, b)
 
 

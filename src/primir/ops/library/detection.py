@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
 from primir.ir.types import INT64
 from primir.ops.core.control import while_tensors
@@ -98,7 +97,7 @@ def roi_align(
     terms = weighted_neighbours(x, expand_dims(cast(images, INT64), range(1, 5)), point, "linear", "edge")
     inside, counted = (expand_dims(a & b, -1) for a, b in (valid, counts))
     # As the standard has it, the maximum is over the weighted neighbours, not over their sum.
-    values = where(inside, reduce(maximum if largest else Tensor.__add__, terms), 0)
+    values = where(inside, (max if largest else sum)(terms, 0), 0)
     total = sum(cast(counted, x.dtype), (2, 4))
     if largest:
         return moveaxis(where(total > 0, max(where(counted, values, -math.inf), (2, 4)), 0), -1, 1)

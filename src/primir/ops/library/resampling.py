@@ -1,7 +1,5 @@
 """Reading a tensor between its elements: resizing, warping by a grid, and deformable convolution."""
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -19,11 +17,12 @@ from primir.ops.library.nn.arguments import check_choice, per_group
 from primir.ops.library.padding import SOURCES
 from primir.ops.operator import declare
 from primir.ops.promotion import broadcast_together, cast
-from primir.ops.tensor import Tensor
-from primir.shape import Size
+from primir.ops.tensor import Tensor, filled
+from primir.shape import Size, estimate
 
 ops = declare(__file__, "internal")
 
+_MIN_CHANNELS_TO_TURN = 8
 FILTER_RADII = {"linear": 1, "cubic": 2}
 ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": floor,
@@ -98,40 +97,55 @@ def _(
     return sum(take(x, inside, axis) * weights, axis + 1)
 
 
-def _taps(position: Tensor, filter: str) -> list[tuple[Tensor, Any]]:
-    """The indices around each position, with their weights."""
+def _taps(position: Tensor, filter: str) -> tuple[Tensor, Tensor]:
+    """The indices around each position, along a new first axis, and their weights."""
+    position = expand_dims(position, 0)
     if filter == "nearest":
-        return [(cast(round(position), INT64), 1)]
+        return cast(round(position), INT64), filled(position.type, 1)
     index, t, radius = cast(floor(position), INT64), position - floor(position), FILTER_RADII[filter]
-    if filter == "linear":
-        return [(index, 1 - t), (index + 1, t)]
-    return [(index + tap, _response(filter, t - tap)) for tap in range(1 - radius, 1 + radius)]
+    taps = expand_dims(iota(2 * radius) - (radius - 1), range(1, position.ndim))
+    weights = where(taps == 0, 1 - t, t) if filter == "linear" else _response(filter, t - cast(taps, t.dtype))
+    return index + taps, weights
+
+
+def _pixels(x: Tensor, image: Tensor, place: Tensor, is_reread: bool) -> Tensor:
+    """The channels at a flat `place`, which is in range, of each `image`."""
+    (images, channels, *space), pixels = x.sizes, moveaxis(x, 1, -1)
+    if estimate(channels) < _MIN_CHANNELS_TO_TURN or not is_reread:
+        return gather(reshape(pixels, (images, numel(space), channels)), broadcast_together([image, place]))
+    # No strides describe this reshape, so it is stored, with each pixel's channels side by side.
+    rows = reshape(pixels, (images * numel(space), channels))
+    # An image that is far out of range must not wrap round into it.
+    return gather(rows, [clip(image, -images - 1, images) * numel(space) + place])
 
 
 def weighted_neighbours(
     x: Tensor, image: Tensor, point: Sequence[Tensor], filter: str, boundary: str
-) -> list[Tensor]:
-    """The terms whose sum reads `x`, an (images, channels, *space), at each point. Channels come last.
+) -> Tensor:
+    """What adds up to `x`, an (images, channels, *space), at each point: a (terms, *points, channels).
 
     `boundary` is `zeros`, or a mode of `pad`.
     """
-    pixels, terms = moveaxis(x, 1, -1), []
-    source = SOURCES["edge" if boundary == "zeros" else boundary]
-    for corner in itertools.product(*(_taps(position, filter) for position in point)):
-        wanted, weights = zip(*corner)
-        indices = [source(index, length) for index, length in zip(wanted, x.sizes[2:], strict=True)]
-        term = gather(pixels, broadcast_together([image, *indices]))
-        if boundary == "zeros":
-            inside = reduce(Tensor.__and__, [a == b for a, b in zip(wanted, indices)])
-            term = where(expand_dims(inside, -1), term, 0)
-        terms.append(term * expand_dims(cast(math.prod(weights), x.dtype), -1))
-    return terms
+    rank, source = len(point), SOURCES["edge" if boundary == "zeros" else boundary]
+    place, weights, inside = cast(0, INT64), [], []
+    for axis, (position, length) in enumerate(zip(point, x.sizes[2:], strict=True)):
+        wanted, weight = (expand_dims(t, range(1, rank - axis)) for t in _taps(position, filter))
+        index = source(wanted, length)
+        place = place * length + index
+        weights.append(weight)
+        inside.append(index == wanted)
+    terms = _pixels(x, image, place, filter != "nearest")
+    if boundary == "zeros":
+        terms = where(expand_dims(reduce(Tensor.__and__, inside), -1), terms, 0)
+    terms = terms * expand_dims(cast(reduce(Tensor.__mul__, weights), x.dtype), -1)
+    return reshape(terms, (numel(terms.sizes[:rank]), *terms.sizes[rank:]))
 
 
 def _sample(x: Tensor, point: Sequence[Tensor], filter: str, boundary: str) -> Tensor:
     """Each image at its own points."""
     image = expand_dims(iota(x.sizes[0]), range(1, point[0].ndim))
-    return reduce(Tensor.__add__, weighted_neighbours(x, image, point, filter, boundary))
+    terms = weighted_neighbours(x, image, point, filter, boundary)
+    return terms[0] if filter == "nearest" else sum(terms, 0)
 
 
 @ops.grid_sample.decomposition

@@ -100,7 +100,10 @@ def eliminate(a: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor, Tenso
 
     def step(p: Tensor, m: Tensor, parity: Tensor) -> list[Tensor]:
         multipliers, order, parity = _pivoted(p, _columns(m, p), parity)
-        return [_substitute(p, gather(m, [order], m.ndim - 2), multipliers, True), parity]
+        m, diagonal = gather(m, [order], m.ndim - 2), _rows(multipliers, p)
+        # No multiplier exceeds 1, so the block's inverse is safe to use.
+        solved = looped.solve_lower(diagonal, identity(diagonal, _BLOCK), True) @ _rows(m, p)
+        return [_merged(p, m, solved, m - multipliers @ solved), parity]
 
     joined = a if b is None else concat([a, _padded(_padded(b), -1)], -1)
     m, parity = for_each(_blocks(n), step, joined, filled(a.type.with_shape((*a.sizes[:-2], 1, 1)), 1))

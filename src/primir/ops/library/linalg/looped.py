@@ -49,11 +49,16 @@ def eliminate(a: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor, Tenso
     rows = row_numbers(n)
 
     def step(k: Tensor, m: Tensor, parity: Tensor) -> list[Tensor]:
-        best = argmax(where(rows >= k, abs(column_of(m, k)), -1), axis=-2, keepdims=True)
-        top = gather(m, [best[..., 0]], m.ndim - 2)
-        m = where(rows == k, top, where(rows == best, row_of(m, k), m))
-        pivot = column_of(top, k)
-        reduced = m - column_of(m, k) / where(pivot == 0, 1, pivot) * top
+        column = column_of(m, k)
+        best = argmax(where(rows >= k, abs(column), -1), axis=-2, keepdims=True)
+
+        def exchanged(x: Tensor) -> tuple[Tensor, Tensor]:
+            top = gather(x, [best[..., 0]], x.ndim - 2)
+            return top, where(rows == k, top, where(rows == best, row_of(x, k), x))
+
+        # With the column apart, one sweep both exchanges and reduces.
+        (top, m), (pivot, column) = exchanged(m), exchanged(column)
+        reduced = m - column / where(pivot == 0, 1, pivot) * top
         return [where(rows > k, reduced, m), where(best == k, parity, -parity)]
 
     one = filled(a.type.with_shape((*a.sizes[:-2], 1, 1)), 1)

@@ -8,10 +8,53 @@ from tests.fuzz.machines import fenced
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-def test_a_long_segment_sum_is_blocked(backend):
-    x, segments = np.full(10**6, 1 / 255, np.float32), np.zeros(10**6, int)
-    totals = pr.jit(lambda x, segments: pr.segment_sum(x, segments, 2), backend=backend)(x, segments)
-    np.testing.assert_allclose(totals, [10**6 / 255, 0], rtol=1e-4)
+@pytest.mark.parametrize(("count", "width"), [(2, 1), (10**6, 1), (1000, 19), (10**5, 19)])
+def test_a_long_segment_sum_is_blocked(backend, count, width):
+    row, segments = np.arange(1, width + 1, dtype=np.float32) / 255, np.ones(300_000, int)
+    step = pr.jit(lambda x, segments: pr.segment_sum(x, segments, count), backend=backend)
+    totals = step(np.broadcast_to(row, (len(segments), width)), segments)
+    np.testing.assert_allclose(totals[1], row * len(segments), rtol=2e-5)
+    assert np.count_nonzero(totals) == width
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (40,), (5, 7)])
+@pytest.mark.parametrize("count", [7, 100_000])
+def test_a_blocked_scatter_loses_no_update(shape, count):
+    rng = np.random.default_rng(0)
+    base, updates = (rng.integers(-9, 9, (n, *shape)).astype(np.float32) for n in (count, 5000))
+    step, places = pr.jit(lambda x, i, u: pr.at(x)[i].add(u.T)), rng.integers(-count, count, 5000)
+    result = step(base, places, updates.T.copy())
+    np.add.at(base, places, updates)
+    np.testing.assert_array_equal(result, base)
+    places[-1] = count
+    with pytest.raises(IndexError):
+        step(base, places, updates.T.copy())
+
+
+def test_a_running_total_is_no_place_to_keep_a_costly_value():
+    def function(x):
+        y = np.exp(np.sin(x))
+        return np.sum(y + np.mean(y, -1, keepdims=True), 0)
+
+    x = np.random.default_rng(0).normal(size=(70, 64, 1024)).astype(np.float32)
+    np.testing.assert_allclose(pr.jit(function, shapes={"x": "n, 64, 1024"})(x), function(x), rtol=1e-5)
+
+
+def test_a_gathered_matrix_is_transposed():
+    x = np.random.default_rng(0).normal(size=(3, 70, 37)).astype(np.float32)
+    step = pr.jit(lambda x, i: x[i].T)
+    np.testing.assert_array_equal(step(x, np.array(-2)), x[-2].T)
+    with pytest.raises(IndexError):
+        step(x, np.array(1 << 40))
+
+
+@pytest.mark.parametrize("shapes", [None, {"x": "1, 2, n"}])
+def test_the_gradient_of_a_convolution_that_reads_only_padding(shapes):
+    def loss(x, weight):
+        return pr.sum(pr.nn.conv1d(x, weight, padding=1))
+
+    dx, dweight = pr.jit(pr.grad(loss, (0, 1)), shapes=shapes)(np.ones((1, 2, 0)), np.ones((3, 2, 2)))
+    assert dx.shape == (1, 2, 0) and not dweight.any()
 
 
 def test_the_gradient_of_a_wide_concat_of_symbolic_sizes():

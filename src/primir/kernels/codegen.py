@@ -9,8 +9,9 @@ from primir.ir import Op
 from primir.kernels.dialect import layouts_of
 from primir.kernels.frame import KernelSpec, Stage
 from primir.kernels.loop_ir import Module
-from primir.kernels.loops import concat_kernel, loop_kernel, scatter_kernel
+from primir.kernels.loops import concat_kernel, loop_kernel
 from primir.kernels.matmul import matmul_kernel
+from primir.kernels.scatter import scatter_kernel
 from primir.kernels.sequential import running_kernel
 from primir.kernels.sorting import sort_order_kernel, sort_values_kernel
 from primir.kernels.target import Target
@@ -38,7 +39,11 @@ class Generator:
         key = _structure(op)
         if key not in self._known:
             (body,), symbols = op.regions, symbols_of(op)
-            spec = KernelSpec(self.module, self.target, body, layouts_of(op), symbols, op.attrs["packed"])
+            packed, shared = (
+                op.attrs["packed"],
+                {len(op.operands) + i for i, _ in op.attrs.get("inplace", ())},
+            )
+            spec = KernelSpec(self.module, self.target, body, layouts_of(op), symbols, packed, shared)
             self._known[key] = GENERATORS[op.attrs["kernel_name"]](spec), symbols
         return self._known[key]
 

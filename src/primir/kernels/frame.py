@@ -1,12 +1,13 @@
 """What every kernel function shares: its signature, and the evaluation of nodes one vector at a time.
 
 A kernel is a serial function `(arguments, begin, end, thread)` over a range of tasks. Its arguments are a
-pointer per buffer, a pointer to the status word, its first error code, and the sizes that it mentions.
+pointer per buffer, a pointer to the status word, its first error code, the sizes that it mentions, and
+for a scatter its ledger.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -37,11 +38,12 @@ _PREFETCH_BYTES = 256
 
 
 class Stage(NamedTuple):
-    """One launch. `work` is roughly its cycles, from which the driver decides on threads; 0 means serial."""
+    """One launch. `work` is roughly its cycles, from which the driver decides on threads."""
 
     function: str
     tasks: Size
     work: Size
+    serial: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class KernelSpec:
     """Of the inputs, then of the outputs."""
     symbols: Sequence[str]
     packed: int
+    shared: Collection[int]
+    """The buffers of outputs that may be an input's too."""
 
     @property
     def checks(self) -> list[Op]:
@@ -75,6 +79,8 @@ class Frame:
         self.buffers = [self.arguments.at(position).load(POINTER, fixed=True) for position in range(buffers)]
         values = (self.arguments.at(buffers + 2 + i).load(fixed=True) for i in range(len(spec.symbols)))
         self.sizes = Sizes(self.function, zip(spec.symbols, values))
+        self.before_adding: Callable[[Reg, Reg, Reg | None], Reg] = lambda pointer, so_far, mask: so_far
+        """Gives what a scatter adds its next update to."""
         if not is_nonnegative(count - 1):
             # A load that is lifted out of the loops might read an empty buffer.
             with self.function.when(self.sizes(count).eq(0), rare=True):
@@ -82,6 +88,9 @@ class Frame:
 
     def status(self) -> Reg:
         return self.arguments.at(len(self.buffers)).load(POINTER, fixed=True)
+
+    def last_argument(self) -> Reg:
+        return self.arguments.at(len(self.buffers) + 2 + len(self.spec.symbols)).load(POINTER, fixed=True)
 
     def spare_word(self) -> Reg:
         """Where a scalar access goes that must not happen."""
@@ -192,27 +201,42 @@ class Lanes:
         name = str(self.counter)
         return self.sizes.bound({name: self.sizes.symbols[name] + numbers})(address)
 
+    def indexed(self, place: Place) -> tuple[Reg, Reg]:
+        """The elements by which a place's indices move it, and whether they are in range."""
+        assert place.axes
+        offsets, inside = [], []
+        for node, size, stride in zip(place.indices, place.axes.shape, place.axes.strides):
+            index, limit = self.values[node], self.sizes(size)
+            index = (index < 0).select(index + limit, index)
+            inside.append(index.bits_as("u") < limit.bits_as("u"))
+            offsets.append(index * self.sizes(stride))
+        return reduce(Reg.__add__, offsets), reduce(Reg.__and__, inside)
+
     def _locate(self, place: Place, dtype: np.dtype) -> tuple[Reg, int, Reg | None]:
         """A pointer or a vector of them, the lanes that it serves, and their mask."""
-        offsets, valid = [], None
-        if place.axes and place.op:
-            for node, size, stride in zip(place.indices, place.axes.shape, place.axes.strides):
-                index, limit = self.values[node], self.sizes(size)
-                index = (index < 0).select(index + limit, index)
-                inside = index.bits_as("u") < limit.bits_as("u")
-                offsets.append(index * self.sizes(stride))
-                valid = inside if valid is None else valid & inside
-            assert valid is not None
-            self.fail_where(~valid, place.op)
+        offset, valid = self.indexed(place) if place.indices else (self.function.constant(0), None)
         step = self._step(place.address)
-        scattered = step not in (0, 1) or any(offset.type.lanes > 1 for offset in offsets)
+        scattered = step not in (0, 1) or offset.type.lanes > 1
         address = self._per_lane(place.address) if scattered else self.sizes(place.address)
-        pointer = self.frame.buffers[place.buffer].at(sum(offsets, address), stored_type(dtype))
-        if step == 0 and not scattered:
-            return pointer if valid is None else valid.select(pointer, self.frame.spare_word()), 1, None
-        if valid is None:
-            return pointer, self.lanes, self.mask
+        pointer = self.frame.buffers[place.buffer].at(address + offset, stored_type(dtype))
+        is_scalar = step == 0 and not scattered
+        if valid is None or place.op is None:
+            return (pointer, 1, None) if is_scalar else (pointer, self.lanes, self.mask)
+        if is_scalar:
+            return self._checked(pointer, valid, place.op), 1, None
+        self.fail_where(~valid, place.op)
         return pointer, self.lanes, valid.splat(self.lanes) if self.mask is None else valid & self.mask
+
+    def _checked(self, pointer: Reg, valid: Reg, op: Op) -> Reg:
+        if valid.depth < len(self.function.open_blocks) - 1:
+            self.fail_where(~valid, op)
+            return valid.select(pointer, self.frame.spare_word())
+        # Nothing here could move out of the loop, and one branch costs less than a branch and a select.
+        safe = self.function.cell(pointer)
+        with self.function.when(~valid, rare=True):
+            self.frame.fail(op)
+            safe.set(self.frame.spare_word())
+        return safe.get()
 
     def _interleaved(self, place: Place, dtype: np.dtype) -> list[tuple[Reg, Reg]]:
         """Lanes that lie a few elements apart, such as x in (x, y, z), as masked, contiguous vectors."""
@@ -278,7 +302,7 @@ class Lanes:
         pointer, lanes, mask = self._locate(store.place, dtype)
         if store.mode != "set":
             old = from_stored(pointer.load(stored_type(dtype).vector(lanes), mask), dtype)
-            value = COMBINE[store.mode](old, value)
+            value = COMBINE[store.mode](self.frame.before_adding(pointer, old, mask), value)
         pointer.store(to_stored(value, dtype).splat(lanes), mask)
 
 

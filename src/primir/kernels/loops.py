@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 
 from primir.ir import Graph, Value
-from primir.kernels.body import Body, Domain, Place, Store, index_reads, indexed_place
+from primir.kernels.body import Body, Domain, Place, Store
 from primir.kernels.frame import Frame, KernelSpec, Lanes, Stage, is_short_and_ragged
 from primir.kernels.fusion import fold_of, is_repeatable
 from primir.kernels.indices import Fold, Strided, spread_by, view_of
@@ -29,7 +29,7 @@ def loop_kernel(spec: KernelSpec) -> list[Stage]:
     graph = spec.body
     fold = _fold_in(graph)
     if fold is None:
-        return [_copy_stage(spec, [(value, *spec.output(i)) for i, value in enumerate(graph.outputs)])]
+        return [copy_stage(spec, [(value, *spec.output(i)) for i, value in enumerate(graph.outputs)])]
     outer, inner, after = map(counter, "oia", fold)
     element, row = (outer * fold.inner + inner) * fold.after + after, outer * fold.after + after
     body = Body(graph, spec.layouts, Domain(element, row, fold))
@@ -47,7 +47,7 @@ def _fold_in(graph: Graph) -> Fold | None:
     return next(filter(None, chain((fold_of(op) for op in graph.ops if op.has("reduction")), spreads)), None)
 
 
-def _copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]]) -> Stage:
+def copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]]) -> Stage:
     """Stores values, which have equally many elements, each in a buffer under a layout."""
     index = counter("e", max((value.type.numel for value, _, _ in outputs), key=lambda n: n != 1))
     body = Body(spec.body, spec.layouts, Domain(index))
@@ -58,22 +58,14 @@ def _copy_stage(spec: KernelSpec, outputs: Sequence[tuple[Value, int, Strided]])
 
 def concat_kernel(spec: KernelSpec) -> list[Stage]:
     """Stores one piece. The driver launches each where it belongs."""
-    return [_copy_stage(spec, [(spec.body.outputs[0], *spec.output(0))])]
-
-
-def scatter_kernel(spec: KernelSpec) -> list[Stage]:
-    op, (buffer, layout) = spec.body.ops[-1], spec.output(0)
-    x, updates, *indices = op.operands
-    index = counter("e", updates.type.numel)
-    body = Body(spec.body, spec.layouts, Domain(index))
-    update, *nodes = body.build([(updates, index), *index_reads(x, indices, op.attrs["batch"], index)])
-    store = Store(indexed_place(op, buffer, layout, nodes, index), update, op.attrs["mode"])
-    scatter = _emit(Nest(spec, body, [store], [index], []))._replace(work=0)
-    return [_copy_stage(spec, [(x, buffer, layout)]), scatter]
+    return [copy_stage(spec, [(spec.body.outputs[0], *spec.output(0))])]
 
 
 def _emit(nest: Nest) -> Stage:
-    frame = Frame(nest.spec, "loop", numel([extent_of(c) for c in nest.kept]))
+    return emit_nest(Frame(nest.spec, "loop", numel([extent_of(c) for c in nest.kept])), nest)
+
+
+def emit_nest(frame: Frame, nest: Nest) -> Stage:
     f, extents = frame.function, [extent_of(c) for c in nest.kept]
 
     def whole_of(counter: Expr) -> _Loop:

@@ -51,11 +51,16 @@ def _lower(
     outputs: Sequence[Strided],
     constant: Collection[int],
     layouts: _Layouts,
+    totals: int = 0,
 ) -> Graph:
-    """`inputs` and `outputs` are layouts. The inputs at the positions in `constant` are weights."""
+    """`inputs` and `outputs` are layouts. The inputs at the positions in `constant` are weights.
+
+    So many `totals` end both lists, and each is updated in place.
+    """
     graph = _Placement(layouts).run(graph, inputs, outputs)
     weights = {op.result for op in graph.ops if op.name == "weight"} | {graph.inputs[i] for i in constant}
-    return _Outline(graph, target, layouts, weights).run()
+    running = dict(zip(graph.outputs[::-1][:totals], graph.inputs[::-1]))
+    return _Outline(graph, target, layouts, weights, running).run()
 
 
 class _Placement(Rebuild):
@@ -140,9 +145,16 @@ class _Outline:
     """Moves each group into the body of a kernel op."""
 
     def __init__(
-        self, graph: Graph, target: Target, layouts: Mapping[Value, Strided], weights: set[Value]
+        self,
+        graph: Graph,
+        target: Target,
+        layouts: Mapping[Value, Strided],
+        weights: set[Value],
+        running: Mapping[Value, Value],
     ) -> None:
         self.graph, self.target, self.layouts, self.weights = graph, target, layouts, weights
+        self.running = running
+        """For each output that is updated in place, its input."""
         self.order = {op: position for position, op in enumerate(graph.ops)}
         self.values: dict[Value, Value] = {}
 
@@ -173,7 +185,7 @@ class _Outline:
         whole = (i for i in range(count) if not op.attrs["cuts"][i])
         constant = [i for i in whole if op.operands[i] in self.weights]
         scratch = _Layouts(op.attrs["binds"], op.attrs["step"]) if op.attrs["transposed"] else _Layouts()
-        body = _lower(body, self.target, inputs + totals, outputs + totals, constant, scratch)
+        body = _lower(body, self.target, inputs + totals, outputs + totals, constant, scratch, len(totals))
         attrs = op.attrs.updated(strides=tuple(strides))
         with tagged(op.tags):
             results = current_builder().emit(op.definition, self._lowered(op.operands), attrs, (body,))
@@ -206,6 +218,9 @@ class _Outline:
             strides=tuple(self.layouts[value].strides for value in inputs + outputs),
             packed=packed,
         )
+        sources = enumerate(map(self.running.get, outputs))
+        if pairs := tuple((i, inputs.index(x)) for i, x in sources if x and x in inputs):
+            attrs = attrs.updated(inplace=pairs)
         with tagged(anchor.tags):
             results = current_builder().emit(dialect.kernel.definition, self._lowered(inputs), attrs, (body,))
         self.values.update(zip(outputs, results))

@@ -77,7 +77,8 @@ class Rows:
         still_needed = needed(roots, self.nest.nodes, [*computed, *known])
         reused = dict.fromkeys([*(arg for node in still_needed for arg in node.args), *roots])
         taken = {place for node, place in stashed.items() if node in reused}
-        free = [store for store in later[-1].stores if store.place not in taken]
+        own = (store for store in later[-1].stores if store.place.buffer not in self.nest.spec.shared)
+        free = [store for store in own if store.place not in taken]
         stashes = []
         for node in filter(computed.__contains__, reused):
             cost = sum(cost_of(n.op) for n in needed([node], self.nest.nodes, known) if n.op)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from primir.kernels.body import Node, slope
+from primir.kernels.body import Node, Place, slope
 from primir.kernels.elements import from_stored, stored_type
-from primir.kernels.frame import Frame, Lanes, is_interleaved
+from primir.kernels.frame import Frame, Lanes, is_interleaved, needed
+from primir.kernels.loop_ir import Reg
 from primir.kernels.micro_kernels import transpose_panel
 from primir.kernels.nest import Nest, extent_of
 from primir.kernels.rows import Rows
@@ -29,7 +30,9 @@ def turned_loads(nest: Nest) -> tuple[Expr, list[Node]] | None:
 
 def _is_turned(nest: Nest, node: Node, across: Expr, along: Expr) -> bool:
     fills_vector = node.dtype.itemsize * nest.lanes == nest.spec.target.vector_bytes
-    if node.kind != "load" or not node.place or node.args or not fills_vector:
+    if node.kind != "load" or not node.place or node.place.within or not fills_vector:
+        return False
+    if any({str(across), str(along)} & nest.counters[index] for index in node.place.indices):
         return False
     if not nest.lies_across(node.place, across):
         return False
@@ -53,6 +56,8 @@ def emit_squares(frame: Frame, nest: Nest, across: Expr, loads: list[Node]) -> S
             squares[node] = f.stack_array(vector, _SQUARE * _SQUARE)
             routine = transpose_panel(nest.spec.module, vector)
             lowest = sizes(address) if slope(address, across) == 1 else sizes(address) + 1 - rows
+            if node.place.op:
+                lowest = lowest + _checked_offset(nest, Lanes(frame, sizes, {}), node.place)
             source = frame.buffers[node.place.buffer].at(lowest, vector)
             f.call(routine, source, squares[node], rows, columns, sizes(slope(address, along) or 0), _SQUARE)
 
@@ -69,3 +74,14 @@ def emit_squares(frame: Frame, nest: Nest, across: Expr, loads: list[Node]) -> S
         inner = partial(nest.sweep, along=along, start=column, stop=column + columns, visit=visit)
         nest.sweep(Lanes(frame, sizes, {}), across, row, row + rows, inner)
     return numel(extents)
+
+
+def _checked_offset(nest: Nest, corner: Lanes, place: Place) -> Reg:
+    """Of a gathered square, whose indices are the same all over it."""
+    assert place.op
+    corner.evaluate(needed(place.indices, nest.nodes))
+    offset, valid = corner.indexed(place)
+    with corner.function.when(~valid, rare=True):
+        corner.frame.fail(place.op)
+        corner.function.leave()
+    return offset

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from primir.kernels.elements import stored_type
 from primir.kernels.indices import Sizes, Strided, view_of
 from primir.kernels.loop_ir import BYTE, I64, POINTER, Function, Reg
 from primir.kernels.narrowing import abbreviated, pieces_of
+from primir.kernels.scatter import add_back, ledger_bytes, needs_ledger, open_ledger
 from primir.ops.expansion import relation_of
 from primir.runtime.host_steps import HostStep, emit_host_step
 from primir.runtime.memory import Plan, plan_memory
@@ -100,6 +102,7 @@ class Driver:
         self.work: list[Size] = []
         """Roughly the cycles of each launch so far."""
         self._arguments: dict[int, Reg] = {}
+        self._ledgers: dict[Reg, Reg] = {}
 
     def graph(self, graph: Graph, inputs: Sequence[Buffer], outputs: Sequence[Reg | None]) -> list[Reg]:
         """Runs the graph once. An output of None is placed in the workspace."""
@@ -166,11 +169,32 @@ class Driver:
     def fail_if(self, condition: Reg, status: int) -> None:
         with self.function.when(condition, rare=True):
             self.workspace.store(status)
-            self.function.leave()
+            self._leave()
 
     def stop_on_failure(self) -> None:
         with self.function.when(self.workspace.load().ne(0), rare=True):
-            self.function.leave()
+            self._leave()
+
+    def _leave(self) -> None:
+        for ledger in self._ledgers.values():
+            self.function.call("free", ledger)
+        self.function.leave()
+
+    @contextmanager
+    def ledger(self, kernel: Op, result: Reg, calls: Reg | int = 1) -> Iterator[list[Reg]]:
+        """The ledger, if the kernel needs one, for so many calls on `result`. An open one goes on."""
+        op = kernel.regions[0].ops[-1]
+        if not needs_ledger(op) or result in self._ledgers:
+            yield [self._ledgers[result]] if needs_ledger(op) else []
+            return
+        size = ledger_bytes(self.sizes(op.operands[1].type.numel) * calls, self.generator.target)
+        ledger = self.function.call("malloc", size, returns=POINTER)
+        self.fail_if(ledger.to(I64).eq(0), OUT_OF_MEMORY)
+        open_ledger(ledger)
+        self._ledgers[result] = ledger
+        yield [ledger]
+        add_back(ledger)
+        self.function.call("free", self._ledgers.pop(result))
 
     def pointer(self, buffer: Buffer) -> Reg:
         if isinstance(buffer, Reg):
@@ -205,15 +229,13 @@ class Driver:
         inner.thread, inner.depth = thread, self.depth + 1
         return inner
 
-    def launch(
-        self, function: str, arguments: Reg, tasks: Size, work: Size, serial: Reg | None = None
-    ) -> None:
+    def launch(self, function: str, arguments: Reg, tasks: Size, work: Size, serial: Reg | bool) -> None:
         self.work.append(work)
-        if tasks == 1 or is_nonnegative(MIN_PARALLEL_WORK - 1 - work):
+        if tasks == 1 or serial is True or is_nonnegative(MIN_PARALLEL_WORK - 1 - work):
             if tasks != 0:
                 self.function.call(function, arguments, 0, self.sizes(tasks), self.thread)
         else:
-            cycles = self.sizes(work) if serial is None else serial.select(0, self.sizes(work))
+            cycles = serial.select(0, self.sizes(work)) if isinstance(serial, Reg) else self.sizes(work)
             address = self.function.address_of(function)
             self.function.call("primir_launch", address, arguments, self.sizes(tasks), cycles, self.thread)
 
@@ -231,14 +253,15 @@ class Driver:
             assert isinstance(weight, Constant)
             operands[position] = Constant(weight.name, view.strided(), op.attrs["packed"])
         if op.attrs["kernel_name"] != "concat":
-            self._run_stages(op, operands, results, {})
+            with self.ledger(op, results[0]) as ledger:
+                self._run_stages(op, operands, results, {}, *ledger)
             return
         for kernel, read, start, steps in pieces_of(op, self.sizes):
             place = results[0].at(start, stored_type(op.result.dtype))
             self._run_stages(kernel, [operands[i] for i in read], [place], steps)
 
     def _run_stages(
-        self, op: Op, operands: list[Buffer], results: list[Reg], known: Mapping[str, Reg]
+        self, op: Op, operands: list[Buffer], results: list[Reg], known: Mapping[str, Reg], *ledger: Reg
     ) -> None:
         op, sums = abbreviated(op)
         (body,), (stages, symbols) = op.regions, self.generator.generate(op)
@@ -246,13 +269,13 @@ class Driver:
         pointers = [*map(self.pointer, operands), *results, self.workspace]
         known = {**known, **{name: self.sizes(size) for name, size in sums.items()}}
         sizes = (known[name] if name in known else self.sizes.symbols[name] for name in symbols)
-        arguments = self.arguments([*pointers, self.tables.codes(checks), *sizes])
+        arguments = self.arguments([*pointers, self.tables.codes(checks), *sizes, *ledger])
         base = body.ops[-1].operands[0] if op.attrs["kernel_name"] == "scatter" else None
         in_place = base in body.inputs and operands[body.inputs.index(base)] is results[0]
         # A scatter's first stage copies its base.
         for stage in stages[in_place:]:
             tasks, work = substitute(stage.tasks, sums), substitute(stage.work, sums)
-            self.launch(stage.function, arguments, tasks, work)
+            self.launch(stage.function, arguments, tasks, work, stage.serial)
         if checks or op.attrs["kernel_name"] in SORTS:
             self.stop_on_failure()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from contextlib import ExitStack
 
 from primir.ir import Op
 from primir.kernels import dialect
@@ -60,7 +61,7 @@ def _define_task(outer: Driver, op: Op, weights: list[Buffer | None], symbols: l
     driver = outer.nested(f, workspace, constants, counting(most_rows), thread)
     emit = driver.prepare(body, op.results)
     first_result, tiles = len(op.operands), sizes(ceil_div(extent, step))
-    with f.loop(begin, end) as chunk:
+    with f.loop(begin, end) as chunk, ExitStack() as ledgers:
         totals = []
         for position in range(first_result, len(buffers)):
             if op.attrs["cuts"][position] is None:
@@ -71,6 +72,9 @@ def _define_task(outer: Driver, op: Op, weights: list[Buffer | None], symbols: l
             first, stop = chunk * tiles / sizes(chunks), (chunk + 1) * tiles / sizes(chunks)
         else:
             first, stop = chunk, chunk + 1
+        for value, running in zip(reversed(body.outputs), reversed(totals)):
+            assert value.op
+            ledgers.enter_context(driver.ledger(value.op, running, stop - first))
         with f.loop(first, stop) as number:
             start = number * sizes(step)
             driver.sizes = counting((sizes(extent) - start).apply("min", sizes(step)))

@@ -130,13 +130,17 @@ def _spread_by_flipping(
 ) -> Tensor:
     flipped = swapaxes(_split_groups(flip(weight, range(2, weight.ndim)), 0, groups), 1, 2)
     flipped = reshape(flipped, (groups * weight.sizes[1], *flipped.sizes[2:]))
-    full = [
-        w._replace(before=max(w.span - 1 - w.before, 0), after=max(w.span - 1 - w.after, 0)) for w in slides
-    ]
-    x = correlate(y, flipped, full, groups)
+    x = correlate(y, flipped, list(map(_full, slides)), groups)
     for axis, (window, length) in enumerate(zip(slides, lengths), 2):
         x = slice_axis(x, axis, max(window.before + 1 - window.span, 0), 1, length)
     return x
+
+
+def _full(window: Window) -> Window:
+    """Padded to reach every input. Where padding alone holds a window there may be none, yet one must fit."""
+    spare = window.before + window.after >= window.span
+    before, after = (max(window.span - 1 - padding, 0) for padding in (window.before, window.after))
+    return window._replace(before=before, after=after + spare)
 
 
 def _slides(rank: int, weight: Tensor, stride: Any, dilation: Any) -> list[Window]:

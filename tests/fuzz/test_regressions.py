@@ -97,3 +97,19 @@ def test_a_kernel_with_no_results_reads_nothing():
     )
     assert step(np.ones((3, 2), np.float32))[:, 0].tolist() == [1, 1, -1]
     assert step(fenced(np.ones((0, 2), np.float32), at_end=True)).shape == (0, 2)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_deep_matmul_is_blocked(backend):
+    a, b = np.full((1, 200_000), 1 / 255, np.float32), np.ones((200_000, 64), np.float32)
+    np.testing.assert_allclose(pr.jit(pr.matmul, backend=backend)(a, b), 200_000 / 255, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32"])
+def test_vectors_of_integers_divide_exactly(dtype):
+    info, rng = np.iinfo(dtype), np.random.default_rng(0)
+    drawn = rng.integers(info.min, info.max, 200, dtype) >> rng.integers(0, info.bits, 200, dtype)
+    x = np.concatenate([drawn, np.array([info.min, info.min + 1, info.max - 1, info.max, 1, 3], dtype)])
+    with np.errstate(over="ignore"):
+        expected = np.divmod(x[:, None], x[x != 0])
+    np.testing.assert_equal(pr.jit(lambda a, b: (a // b, a % b))(x[:, None], x[x != 0]), expected)

@@ -15,7 +15,7 @@ import numpy as np
 from primir.ir import Op, is_float
 from primir.ir.types import BFLOAT16, BOOL, FLOAT16, HALF_DTYPES
 from primir.kernels import maths
-from primir.kernels.loop_ir import BIT, BYTE, F32, Cell, Reg, Type
+from primir.kernels.loop_ir import BIT, BYTE, F32, F64, Cell, Reg, Type
 from primir.ops.core import elementwise
 
 
@@ -127,9 +127,15 @@ def _truncate_divide(op: Op, checks: Checks, a: Reg, b: Reg) -> Reg:
         return a / b
     checks.fail_where(b.eq(0), op)
     if a.type.kind == "u":
-        return a / b.eq(0).select(1, b)
+        return _quotient(a, b.eq(0).select(1, b))
     # The most negative integer divided by -1 would trap.
-    return b.eq(-1).select(-a, a / (b.eq(0) | b.eq(-1)).select(1, b))
+    return b.eq(-1).select(-a, _quotient(a, (b.eq(0) | b.eq(-1)).select(1, b)))
+
+
+def _quotient(a: Reg, b: Reg) -> Reg:
+    """Vectors have no integer division. Up to 32 bits, a float64 quotient truncates to the exact one."""
+    a, b = a.function.unify(a, b)
+    return (a.to(F64) / b.to(F64)).to(a.type) if a.type.lanes > 1 and a.type.bits <= 32 else a / b
 
 
 def _pow(op: Op, checks: Checks, x: Reg, y: Reg) -> Reg:

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from primir.errors import ArgumentTypeError, ShapeError
-from primir.ir import TensorType, same_shape, same_size, user_line
-from primir.ir.types import FLOAT32, HALF_DTYPES
+from primir.ir import TensorType, is_float, same_shape, same_size, user_line
+from primir.ir.types import FLOAT32, FLOAT64
 from primir.ops.core.views import broadcast_to, expand_dims, moveaxis, numel, reshape
 from primir.ops.operator import declare
 from primir.ops.promotion import broadcast_shape, promote
 from primir.ops.tensor import Tensor, Zero
 
 matmul = declare(__file__).matmul
+
+_MAX_NARROW_DEPTH = 384
 
 
 @matmul.builder
@@ -43,7 +45,11 @@ def _(a: TensorType, b: TensorType) -> TensorType:
 
 @matmul.reference
 def _(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a.astype(FLOAT32) @ b.astype(FLOAT32)).astype(a.dtype) if a.dtype in HALF_DTYPES else a @ b
+    if not is_float(a.dtype):
+        return a @ b
+    # BLAS may add the terms one by one.
+    wide = FLOAT64 if a.dtype == FLOAT64 or a.shape[-1] > _MAX_NARROW_DEPTH else FLOAT32
+    return (a.astype(wide, copy=False) @ b.astype(wide, copy=False)).astype(a.dtype, copy=False)
 
 
 @matmul.jvp

@@ -43,15 +43,21 @@ def recurrence(x, w):
     return pr.scan(lambda state, row: (pr.tanh(state @ w / 4 + row), state), w[0], x[:64])[1]
 
 
+def histogram(x, w):
+    return pr.segment_sum(pr.astype(x > 0, "float32"), pr.argmax(x @ w, axis=1), WIDTH)
+
+
 def compiled(function, backend="cpu"):
     return pr.jit(function, shapes={"x": f"n, {WIDTH}"}, backend=backend)
 
 
 class Soak:
     def __init__(self):
-        functions = (gradient, attention, selection, recurrence)
+        functions = (gradient, attention, selection, recurrence, histogram)
         self.pairs = [(compiled(f), compiled(f, "reference")) for f in functions]
-        self.lookup = pr.jit(lambda x, i: x[i], shapes={"x": f"n, {WIDTH}"})
+        self.update = pr.jit(
+            lambda x, i: pr.at(pr.astype(x, "float32"))[i].add(1), shapes={"x": f"n, {WIDTH}"}
+        )
         self.rng, self.rounds, self.compiles = np.random.default_rng(0), 0, 0
 
     def round(self):
@@ -63,7 +69,7 @@ class Soak:
         for result, (_, reference) in zip(results, self.pairs):
             np.testing.assert_allclose(result, reference(x, w), atol=1e-10)
         with np.testing.assert_raises(IndexError):
-            self.lookup(x, np.array([len(x)]))
+            self.update(x, np.array([len(x)]))
         self.rounds += 1
         if self.rounds % ROUNDS_PER_COMPILE == 0:
             scale = self.compiles = self.compiles + 1

@@ -174,3 +174,9 @@ def test_gradients_by_inputs_and_weights():
     slope = 1 - np.tanh(x @ w) ** 2
     np.testing.assert_allclose(by_x, slope @ w.T, atol=1e-5)
     np.testing.assert_allclose(by_w, x.T @ slope, atol=1e-5)
+
+
+def test_the_extremes_of_an_axis_that_turns_out_empty():
+    body = "a = ReduceMax<axes=[1]>(x) b = ReduceMin<axes=[1]>(x)"
+    largest, smallest = program(f"(float[2, n] x) => (float[] a, float[] b) {{ {body} }}", 13)(floats(2, 0))
+    assert largest.tolist() == [[-np.inf]] * 2 and smallest.tolist() == [[np.inf]] * 2

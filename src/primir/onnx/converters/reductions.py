@@ -1,23 +1,19 @@
 """Ops that combine or order the elements along axes."""
 
-import math
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from primir.frontend.importing.indexing import running
 from primir.frontend.importing.library import internal, linalg, pr
 from primir.frontend.importing.static import sizes_of, static, static_scalar
-from primir.ir import is_float, is_integer
+from primir.ir import is_integer
 from primir.ir.types import BOOL
 from primir.onnx.registry import converts
 from primir.onnx.scope import Call
 from primir.ops import Tensor
-from primir.ops.core.reduction import reduced_shape
+from primir.ops.core import reduction
 from primir.ops.core.views import numel
 from primir.ops.promotion import cast
-from primir.ops.tensor import filled
 from primir.shape import normalize_axes
 
 Reduction = Callable[..., Tensor]
@@ -29,12 +25,7 @@ def _extreme(largest: bool) -> Reduction:
     def reduce(x: Tensor, axis: tuple[int, ...], keepdims: bool) -> Tensor:
         if x.dtype == BOOL:
             return (pr.any if largest else pr.all)(x, axis=axis, keepdims=keepdims)
-        if numel([x.sizes[i] for i in axis]) != 0:
-            return (pr.max if largest else pr.min)(x, axis=axis, keepdims=keepdims)
-        low, high = -math.inf, math.inf
-        if not is_float(x.dtype):
-            low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
-        return filled(x.type.with_shape(reduced_shape(x.sizes, axis, keepdims)), low if largest else high)
+        return (reduction.max if largest else reduction.min).build(x, axis, keepdims)
 
     return reduce
 

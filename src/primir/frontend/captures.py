@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import functools
 import sysconfig
-from collections import deque
-from collections.abc import Callable, Iterator
-from operator import call, is_
-from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+import weakref
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Callable, Iterator, ValuesView
+from operator import attrgetter, call, is_
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -16,6 +25,12 @@ from primir.ir.attrs import exact_key
 
 _MISSING = object()
 _SCALARS = (bool, int, float, complex, str, bytes, np.generic)
+_MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
+_CONTAINERS = (list, set, deque, UserList, ValuesView, *_MAPPINGS)
+_BINARY = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
+_UNNAMED = ("call", "getitem", "iter", "array", "getattr", "len", "contains", "bool", "float", "int", "index")
+# Methods that run though no code names them.
+_IMPLICIT = {f"__{name}__" for name in (*_UNNAMED, "neg", *_BINARY, *(f"r{name}" for name in _BINARY))}
 REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple"})
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # Their own state is not the user's data. What users hand them is reached through closures and attributes.
@@ -68,7 +83,12 @@ class Captures:
 
 
 def _items(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+    return [*container, *container.values()] if isinstance(container, _MAPPINGS) else list(container)
+
+
+def _attributes(thing: Any) -> Any:
+    """Never asks the object's own `__getattr__`, which may raise anything."""
+    return getattr(thing, "__dict__", None) if type(thing).__dictoffset__ else None
 
 
 def _bytes(array: np.ndarray) -> memoryview:
@@ -88,6 +108,8 @@ def cell_contents(cell: Any) -> Any:
 
 def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
+    if "getattr" in code.co_names or "hasattr" in code.co_names:
+        yield from (constant for constant in code.co_consts if isinstance(constant, str))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from names_in(constant)
@@ -104,7 +126,7 @@ class Walk:
     def __init__(self, captures: Captures) -> None:
         self.captures = captures
         self.seen: dict[int, Any] = {}
-        self.names = {"__call__", "__getitem__", "__iter__", "__array__"}
+        self.names = set(_IMPLICIT)
         self.unread: list[tuple[Any, set[str]]] = []
         """Attribute tables, each with the names in it that no code has mentioned so far."""
 
@@ -121,6 +143,19 @@ class Walk:
                 for name in set(names) if reflective else names & self.names:
                     names.remove(name)
                     pending.append(self.entry(table, name))
+            pending = pending or self.constructors()
+
+    def constructors(self) -> list[Any]:
+        """Those of the classes without an instance in reach, which the code may be there to make."""
+        made = {id(base) for thing in self.seen.values() for base in type(thing).__mro__}
+        classes = (kind for kind in self.seen.values() if isinstance(kind, type) and id(kind) not in made)
+        found = (vars(kind).get(name) for kind in classes for name in ("__init__", "__post_init__"))
+        return [method for method in found if type(method) is FunctionType and id(method) not in self.seen]
+
+    def attributes(self, table: Any) -> None:
+        """A new attribute counts too: it may hide the class's, or answer a `hasattr`."""
+        self.unread.append((table, set(table)))
+        self.captures.watch(table.__len__)
 
     def entry(self, table: dict[str, Any] | MappingProxyType[str, Any], name: str) -> Any:
         return self.captures.watch(functools.partial(table.get, name, _MISSING))
@@ -129,11 +164,20 @@ class Walk:
         if isinstance(thing, np.ndarray):
             if not thing.dtype.hasobject:
                 self.captures.watch_array(thing)
-            return []
+            return self.captures.watch_container(thing.reshape(-1)) if thing.dtype == object else []
         if isinstance(thing, tuple | frozenset):
             return [*thing, type(thing)]
-        if isinstance(thing, list | dict | set | deque):
+        if isinstance(thing, _CONTAINERS):
+            if table := _attributes(thing):
+                self.attributes(table)
             return [*self.captures.watch_container(thing), type(thing)]
+        if isinstance(thing, BuiltinMethodType):
+            return [thing.__self__]
+        if isinstance(thing, weakref.ref):
+            return [thing()]
+        if isinstance(thing, attrgetter):
+            self.names.add("getattr")
+            return []
         if isinstance(thing, FunctionType):
             return self.function(thing)
         if isinstance(thing, MethodType):
@@ -149,7 +193,7 @@ class Walk:
             return []
         if isinstance(thing, type):
             if thing.__module__ != "builtins" and not _is_framework(thing.__module__):
-                self.unread.append((vars(thing), set(vars(thing))))
+                self.attributes(vars(thing))
             return list(thing.__bases__)
         return self.instance(thing)
 
@@ -159,10 +203,12 @@ class Walk:
             return [cell_contents(cell) for cell in cells]
         names = set(names_in(function.__code__))
         self.names |= names
+        if vars(function):
+            self.unread.append((vars(function), set(vars(function))))
         return [
             *(self.captures.watch(functools.partial(cell_contents, cell)) for cell in cells),
             *(self.entry(module, name) for name in names if name in module),
-            function.__defaults__,
+            function.__defaults__ and self.captures.watch(lambda: function.__defaults__),
             function.__kwdefaults__,
         ]
 
@@ -172,12 +218,12 @@ class Walk:
             return list(thing.__primir_captures__())
         if hasattr(kind, "__dlpack__") and not getattr(thing, "requires_grad", False):
             return [np.from_dlpack(thing)]
-        table = getattr(thing, "__dict__", None)
+        table = _attributes(thing)
         if _is_framework(kind.__module__):
             ours = kind.__module__.startswith("primir") and table is not None
             return [self.entry(table, name) for name in table] if table and ours else []
         if isinstance(table, dict):
-            self.unread.append((table, set(table)))
+            self.attributes(table)
         slots = [
             name
             for base in kind.__mro__

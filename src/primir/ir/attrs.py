@@ -6,6 +6,8 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from primir.errors import UnsupportedError
 from primir.ir.types import TensorType
 from primir.shape import Expr, Size, substitute
@@ -18,7 +20,7 @@ def exact_key(value: Any) -> Any:
         return value
     if isinstance(value, tuple):
         return (kind, *map(exact_key, value))
-    return kind, struct.pack("d", value) if isinstance(value, float) else value
+    return kind, struct.pack("d", value) if isinstance(value, float | np.floating) else value
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -195,3 +195,51 @@ def test_a_malformed_rule_is_named(forward, backward, message):
     f.defvjp(forward, backward or print)
     with pytest.raises(pr.Error, match=message):
         pr.grad(lambda x: pr.sum(f(x)))(np.ones(3))
+
+
+def test_a_rule_sees_its_variables_as_they_were_at_the_call():
+    def model(x):
+        for k in (2.0, 3.0):
+            layer = pr.custom_jvp(lambda a: a * k)  # noqa: B023
+            layer.defjvp(lambda p, t: (p[0] * k, t[0] * k * k))  # noqa: B023
+            x = layer(x)
+        return x
+
+    assert pr.jit(pr.value_and_grad(model))(1.0) == (6, 36)
+
+
+def test_a_rule_sees_a_fixed_array_as_it_was_at_the_call():
+    masked = pr.custom_vjp(lambda mask, a: a * mask, nondiff_argnums=(0,))
+    masked.defvjp(lambda mask, a: (a * mask, None), lambda mask, _, ct: (-ct * mask,))
+
+    def function(a):
+        mask, total = np.zeros(2), 0
+        for mask[:] in ([1, 0], [0, 2]):
+            total = total + masked(mask, a).sum()
+        return total
+
+    np.testing.assert_equal(pr.value_and_grad(function)(np.ones(2)), (3, [-1, -2]))
+
+
+def test_a_rule_that_reads_a_size_follows_its_program_to_other_sizes():
+    def mean(x):
+        n, function = x.shape[0], pr.custom_vjp(lambda a: a.sum() / n)
+        function.defvjp(lambda a: (a.sum() / n, a), lambda a, ct: (pr.ones_like(a) * -ct / n,))
+        return function(x)
+
+    program, x = pr.trace(mean, pr.TensorType("n", "float64")), np.arange(1.0, 4)
+    of_rest = pr.jit(pr.value_and_grad(lambda a: program(a[1:])), shapes={"a": "n"})
+    np.testing.assert_equal(of_rest(x), (2.5, [0, -0.5, -0.5]))
+    np.testing.assert_allclose(pr.jvp(program, (x,), (x,)), (2, -2))
+    np.testing.assert_allclose(pr.gradients(program.specialize({"n": 3}))(x)[1], [-1 / 3] * 3)
+
+
+def test_a_new_trace_brings_its_own_rule_though_the_code_is_the_same():
+    def function(x):
+        slope, identity = slopes[0], pr.custom_vjp(lambda a: a)
+        identity.defvjp(lambda a: (a, None), lambda _, ct: (ct * slope,))
+        return identity(x)
+
+    compiled, x = pr.jit(function), np.ones(1)
+    for slopes in ([2.0], [3.0]):
+        assert pr.gradients(compiled.program(x))(x)[1] == slopes[0]

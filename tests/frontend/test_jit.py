@@ -1,4 +1,5 @@
 import collections
+import copy
 import dataclasses
 import threading
 import warnings
@@ -233,3 +234,32 @@ def test_the_order_of_a_dicts_keys_counts():
         np.testing.assert_array_equal(by_order(d=d), list(d.values()))
         np.testing.assert_array_equal(by_name(d), a - b)
     assert (by_order.compilations, by_name.compilations) == (2, 1)
+
+
+def test_self_may_be_named_static():
+    class Model:
+        @pr.jit(static_argnums=0)
+        def double(self, x):
+            return x * 2
+
+    assert Model().double(1.0) == 2
+
+
+def test_storing_into_a_numpy_array_names_the_remedy():
+    def function(x):
+        out = np.zeros(3)
+        out[0] = x[0]
+        return out.sum()
+
+    for transform in (pr.jit, pr.grad):
+        with pytest.raises(pr.TraceError, match=rf"{HERE}.*pr\.at"):
+            transform(function)(np.ones(3))
+
+
+def test_traced_values_may_be_copied():
+    assert pr.jit(lambda params: copy.deepcopy(params))({"w": 2.0}) == {"w": 2}
+
+
+def test_a_lowered_program_cannot_be_mapped():
+    with pytest.raises(pr.UnsupportedError, match="before lowering"):
+        pr.vmap(pr.lower(pr.trace(pr.sin, np.ones(3))))(np.ones((2, 3)))

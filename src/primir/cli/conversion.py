@@ -17,9 +17,9 @@ from primir.onnx.export import Target, raisable
 from primir.onnx.model import Body, Declared, Model
 from primir.onnx.reader import read_model
 from primir.ops.expansion import as_list
-from primir.rewrite import Rebuild
 from primir.shape import Expr
 from primir.transforms.raising import RAISED, raise_composites
+from primir.transforms.resizing import Resize
 
 # By the width of the narrowest float in the program.
 _TOLERANCES = {2: 3e-2, 4: 1e-4, 8: 1e-9}
@@ -44,7 +44,7 @@ class Conversion(Subject):
         }
         # Specialising by the inputs' shapes first refuses those that do not fit.
         self.program.specialize(shapes_of_inputs)
-        self._fixed = Program(Rebuild(self.stated_sizes())(self.program.graph))
+        self._fixed = Program(Resize(self.stated_sizes())(self.program.graph))
 
     def _load(self, model: Path) -> Program:
         if self._forward and reader_of(model) == "primir.onnx":

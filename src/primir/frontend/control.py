@@ -39,7 +39,7 @@ def _results(traced: Traced) -> list[Tensor]:
 
 def _fitted(tensors: Sequence[Tensor], like: Sequence[Tensor], what: str) -> list[Tensor]:
     """Weak tensors take the dtype that is wanted. Any other difference is an error."""
-    fitted = [cast(x, target.dtype) if x.weak else x for x, target in zip(tensors, like)]
+    fitted = [cast(x, common_dtype([x, Zero(y.type)])) if x.weak else x for x, y in zip(tensors, like)]
     for x, target in zip(fitted, like):
         if x.ndim != target.ndim or any(Relation(a, "!=", b).decide() for a, b in zip(x.sizes, target.sizes)):
             raise ShapeError(f"{user_line()}: {what} must have one shape, but are {target.type} and {x.type}")

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import CellType, FunctionType
 from typing import Any, TypeVar
+
+import numpy as np
 
 from primir.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError
 from primir.frontend.derivatives import matching
 from primir.frontend.nests import Tree, flatten, spread_prefix
-from primir.frontend.tracing import Traced, eager, tensor_leaves, trace_inner
+from primir.frontend.tracing import Traced, eager, frozen_copy, tensor_leaves, trace_inner
 from primir.ir import Builder, Value, current_builder, user_line
 from primir.ops import Tensor, Zero
 from primir.ops.core.control import call
@@ -42,6 +46,35 @@ def _while_transposing(flag: bool, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
     finally:
         _transposing.reset(token)
+
+
+def _variables(*functions: Any) -> list[tuple[CellType, Any]]:
+    """The variables that the functions close over, themselves or through others, with their values."""
+    found: dict[int, tuple[CellType, Any]] = {}
+    pending = list(functions)
+    for function in pending:
+        for cell in (function.__closure__ or ()) if isinstance(function, FunctionType) else ():
+            with suppress(ValueError):  # The variable has no value yet.
+                if id(cell) not in found:
+                    found[id(cell)] = cell, cell.cell_contents
+                    pending.append(cell.cell_contents)
+    return list(found.values())
+
+
+@contextmanager
+def _as_they_were(variables: Sequence[tuple[CellType, Any]]) -> Iterator[None]:
+    """A rule runs after the code around its call has moved on, perhaps to the next turn of a loop."""
+    changed = []
+    for cell, value in variables:
+        with suppress(ValueError):
+            if cell.cell_contents is not value:
+                changed.append((cell, cell.cell_contents))
+                cell.cell_contents = value
+    try:
+        yield
+    finally:
+        for cell, value in changed:
+            cell.cell_contents = value
 
 
 class _Closure(Builder):
@@ -75,6 +108,7 @@ class _Rule:
     weak: list[bool]
     closure: dict[Value, int]
     """Which operand each traced value became that the function closes over."""
+    variables: list[tuple[CellType, Any]]
 
     def trace(
         self, function: Callable[..., Any], operands: list[Tensor], like: Sequence[Tensor] = ()
@@ -84,7 +118,8 @@ class _Rule:
         builder = _Closure(self.name, {value: operands[i].value for value, i in self.closure.items()})
         tree = flatten(tuple(like))[1]
         applied = functools.partial(function, arguments)
-        return _while_transposing(False, trace_inner, applied, tree, like, builder)
+        with _as_they_were(self.variables):
+            return _while_transposing(False, trace_inner, applied, tree, like, builder)
 
     def primal(self, operands: list[Tensor]) -> Traced:
         return self.trace(lambda arguments: self.function(*arguments), operands)
@@ -209,8 +244,10 @@ def _pair(value: Any, who: str, form: str) -> Sequence[Any]:
 
 def _without_gradient(argument: Any) -> Any:
     leaves, tree = flatten(argument)
-    if not any(isinstance(x, Tensor) for x in leaves):
+    if not any(isinstance(x, Tensor | np.ndarray) for x in leaves):
         return argument
+    # The rules read an array later, by when its owner may have changed it.
+    leaves = [frozen_copy(x) if isinstance(x, np.ndarray) else x for x in leaves]
     return tree.unflatten([stop_gradient(x) if isinstance(x, Tensor) else x for x in leaves])
 
 
@@ -269,9 +306,10 @@ class _CustomFunction:
             *(functools.partial(in_place, rule) for rule in self.rules[:-1]),
             functools.partial(self.rules[-1], *fixed.values()),
         )
-        rule = self._rule_type(self.__name__, function, rules, tree, [x.weak for x in inputs], closure)
+        weak, variables = [x.weak for x in inputs], _variables(self.function, *self.rules)
+        rule = self._rule_type(self.__name__, function, rules, tree, weak, closure, variables)
         results = call.bind(*inputs, *traced.captured, regions=(traced.graph,), rule=rule)
-        return traced.tree.unflatten(Tensor(y.value, weak) for y, weak in zip(results, traced.weak))
+        return traced.tree.unflatten(Tensor(y.value, flag) for y, flag in zip(results, traced.weak))
 
 
 class custom_jvp(_CustomFunction):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from primir.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -27,7 +27,7 @@ def partial_application(
     function: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """`function` of the arguments at `argnums` alone, and those arguments."""
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    positions = list(argnums) if isinstance(argnums, Iterable) else [argnums]
     if not all(position in range(-len(args), len(args)) for position in positions):
         raise ArgumentTypeError(
             f"{user_line()}: argnums is {argnums!r}, but {len(args)} arguments came by position"
@@ -147,7 +147,8 @@ def value_and_grad(
             )
         with guard(op_role="backward"):
             gradients = pull(filled(value.type, 1))
-        return (value, *aux) if has_aux else value, gradients[0] if isinstance(argnums, int) else gradients
+        result = (value, *aux) if has_aux else value
+        return result, gradients if isinstance(argnums, Iterable) else gradients[0]
 
     return both
 

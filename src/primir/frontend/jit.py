@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from types import MethodType
 from typing import Any
 
@@ -27,11 +27,11 @@ from primir.ir.attrs import exact_key
 from primir.ir.printer import format_graph
 from primir.ops.dim import Example, current_example
 from primir.ops.tensor import is_weak, to_array
-from primir.rewrite import Rebuild
 from primir.runtime import runner_for
 from primir.runtime.binding import bind_sizes
 from primir.runtime.runner import Runner
 from primir.shape import Expr, Relation, Size, symbol, symbols_in
+from primir.transforms.resizing import Resize
 
 
 @dataclass(slots=True, eq=False)
@@ -90,8 +90,16 @@ class Call:
             ) from None
 
 
+def _field_keys(value: Any) -> tuple[Any, ...]:
+    """A dataclass compares its fields with `==`, to which 2 and 2.0 are the same."""
+    if not is_dataclass(value) or type(value).__eq__ is object.__eq__ or isinstance(value, type):
+        return ()
+    items = (getattr(value, spec.name) for spec in fields(value) if spec.compare)
+    return tuple(exact_key(x) if isinstance(x, int | float | np.generic) else _field_keys(x) for x in items)
+
+
 def static_key(statics: Mapping[Any, Any]) -> Hashable:
-    key = tuple((name, exact_key(value)) for name, value in statics.items())
+    key = tuple((name, exact_key(value), _field_keys(value)) for name, value in statics.items())
     try:
         hash(key)
     except TypeError:
@@ -179,7 +187,9 @@ class Jitted:
         if methods is None or methods.owner is not instance:
             methods = vars(instance)["_primir_methods"] = _Methods(instance)
         if self not in methods.bound:
-            methods.bound[self] = Jitted(MethodType(self.function, instance), *self._options)
+            statics = self.static_argnames - set(list(self.signature.parameters)[:1])
+            method = MethodType(self.function, instance)
+            methods.bound[self] = Jitted(method, self.shapes, tuple(statics), self.backend)
         return methods.bound[self]
 
     @property
@@ -279,7 +289,7 @@ class Jitted:
             current_example.reset(token)
         graph, guards = self._fix_sizes(graph, example, family)
         if stale and stale.runner.guards == guards and _same_code(stale.runner.graph, graph):
-            runner = stale.runner.with_weights(graph.weights)
+            runner = stale.runner.with_graph(graph)
         else:
             runner = self._runner_type(graph, call.weak, guards)
         captures = Captures(self.function, *call.statics.values())
@@ -300,7 +310,7 @@ class Jitted:
                     message = f"this line fixes the size {name}, so each new value of it compiles again"
                     warnings.warn(f"{line}: {message}", stacklevel=5)
         guards = (guard.substitute(fixed) for guard in example.guards)
-        return Rebuild(fixed)(graph) if fixed else graph, tuple(guard for guard in guards if guard.symbols)
+        return Resize(fixed)(graph) if fixed else graph, tuple(guard for guard in guards if guard.symbols)
 
 
 def _is_linear(size: Size) -> bool:

@@ -29,6 +29,7 @@ from primir.rewrite import Rebuild
 from primir.runtime import runner_for
 from primir.runtime.runner import Runner
 from primir.shape import Expr, Shape, Size, fresh_symbol
+from primir.transforms.resizing import Resize
 from primir.transforms.reverse import weights_as_inputs
 
 
@@ -174,7 +175,7 @@ class Program:
                 raise ArgumentError(
                     f"{name!r} is neither an input nor a size{suggestion(name, [*inputs, *symbols])}"
                 )
-        return Program(Rebuild(sizes)(self.graph), self.backend)
+        return Program(Resize(sizes)(self.graph), self.backend)
 
     def save(
         self,
@@ -266,7 +267,7 @@ def _match_shape(input: Value, shape: Sequence[Size | None], sizes: dict[str, Si
                 )
 
 
-class _Inline(Rebuild):
+class _Inline(Resize):
     """Copies a program into a trace, under the guards in force there."""
 
     def __init__(self, sizes: Mapping[str, Size]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from primir.errors import ArgumentTypeError, Error
+from primir.errors import ArgumentTypeError, Error, TraceError
 from primir.frontend import size_numbers  # noqa: F401  (sets its hook)
 from primir.frontend.at_once import run_at_once
 from primir.frontend.nests import Tree, flatten, leaf_names, unique_names
@@ -48,13 +48,28 @@ def _results(nest: Any) -> tuple[list[Tensor], Tree]:
     return list(map(as_tensor, leaves)), tree
 
 
+def _called(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except ValueError as error:
+        # NumPy hides our error behind "setting an array element with a sequence".
+        if isinstance(error, Error) or not isinstance(error.__cause__, TraceError):
+            raise
+        refusal = TraceError(
+            "a traced value cannot be stored in a NumPy array; "
+            "use pr.stack, or array = pr.at(array)[index].set(value)"
+        )
+        name_user_line(refusal.with_traceback(error.__traceback__))
+        raise refusal from None
+
+
 def trace_inner(
     function: Callable[..., Any], tree: Tree, like: Sequence[Tensor], builder: Builder | None = None
 ) -> Traced:
     """Traces `function(*arguments)`, where `tree` nests the arguments from leaves typed `like` these."""
     with builder or Builder(current_builder()) as builder:
         arguments = tree.unflatten([Tensor(builder.input(x.type), x.weak) for x in like])
-        results, result_tree = _results(function(*arguments))
+        results, result_tree = _results(_called(function, *arguments))
         graph = builder.finish([y.value for y in results])
     return Traced(graph, list(map(Tensor, builder.captures)), result_tree, [y.weak for y in results])
 
@@ -69,7 +84,7 @@ def trace_outermost(
         builder.captured = _Snapshots()
         inputs = list(map(Tensor, map(builder.input, types, unique_names(names)), weak))
         try:
-            results, tree = _results(function(inputs))
+            results, tree = _results(_called(function, inputs))
         except Error as error:
             name_user_line(error)
             raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,7 @@ def _jacobian(
 ) -> Any:
     """Nests one block per result and argument, as JAX does: like the result, then like the arguments."""
     ys, result_tree = tensor_leaves(result)
-    xs, tree = tensor_leaves(chosen[0] if isinstance(argnums, int) else chosen)
+    xs, tree = tensor_leaves(chosen if isinstance(argnums, Iterable) else chosen[0])
     return result_tree.unflatten(
         tree.unflatten(reshape(blocks(i, j), y.sizes + x.sizes) for j, x in enumerate(xs))
         for i, y in enumerate(ys)

@@ -79,6 +79,11 @@ def _arithmetic(apply: Callable[[Any, Any], Any], integral: bool = True) -> tupl
     return combine, lambda self, other: combine(other, self)
 
 
+def _on_numbers(apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """For an operator that sizes lack. It fixes the size."""
+    return (lambda self, other: apply(int(self), other)), (lambda self, other: apply(other, int(self)))
+
+
 def _comparison(apply: Callable[[Any, Any], Any], relate: Callable[[Size, Size], Relation]) -> Any:
     def compare(self: Dim, other: Any) -> Any:
         if isinstance(other, int | np.integer | Dim | Expr):
@@ -114,6 +119,15 @@ class Dim:
     def __hash__(self) -> int:
         return hash(int(self))
 
+    def __pos__(self) -> Dim:
+        return self
+
+    def __round__(self, digits: int = 0) -> Any:
+        return self if digits >= 0 else round(int(self), digits)
+
+    def bit_length(self) -> int:
+        return int(self).bit_length()
+
     def __neg__(self) -> Any:
         return to_dim(-self.size)
 
@@ -132,10 +146,11 @@ class Dim:
     def __pow__(self, exponent: Any) -> Any:
         if isinstance(exponent, int) and 0 <= exponent <= 8:
             return self ** (exponent - 1) * self if exponent else 1
-        return self.tensor() ** exponent
+        return self.tensor() ** (float(exponent) if type(exponent) is int and exponent < 0 else exponent)
 
     def __rpow__(self, base: Any) -> Any:
-        return base ** self.tensor()
+        is_fraction = type(base) is int and Relation(self.size, "<=", 0).decide()
+        return (float(base) if is_fraction else base) ** self.tensor()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(int(self), dtype)
@@ -149,6 +164,11 @@ class Dim:
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
     __mod__, __rmod__ = _arithmetic(operator.mod)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv, integral=False)
+    __and__, __rand__ = _on_numbers(operator.and_)
+    __or__, __ror__ = _on_numbers(operator.or_)
+    __xor__, __rxor__ = _on_numbers(operator.xor)
+    __lshift__, __rlshift__ = _on_numbers(operator.lshift)
+    __rshift__, __rrshift__ = _on_numbers(operator.rshift)
     __eq__ = _comparison(operator.eq, lambda a, b: Relation(a, "==", b))
     __ne__ = _comparison(operator.ne, lambda a, b: Relation(a, "!=", b))
     __le__ = _comparison(operator.le, lambda a, b: Relation(a, "<=", b))

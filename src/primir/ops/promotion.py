@@ -8,9 +8,9 @@ import numpy as np
 
 from primir.errors import ArgumentTypeError, ShapeError
 from primir.ir import is_float, is_integer, user_line
-from primir.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64
+from primir.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 from primir.ops.registry import operators
-from primir.ops.tensor import Tensor, as_tensor, is_weak, scalar, weak_dtype
+from primir.ops.tensor import Tensor, as_tensor, is_traced, is_weak, scalar, weak_dtype
 from primir.shape import Shape, broadcast_size
 
 DTYPE_CLASSES: dict[str, Callable[[np.dtype], bool]] = {
@@ -50,6 +50,20 @@ def cast(x: Any, dtype: np.dtype) -> Tensor:
     if not isinstance(x, Tensor):
         return scalar(x, dtype) if is_weak(x) else cast(as_tensor(x), dtype)
     return x if x.dtype == dtype else operators["astype"].bind(x, dtype=dtype)
+
+
+def without_wrapping(function: Callable[..., Tensor], *operands: Any) -> Tensor:
+    """A size, or a Python integer that came as an argument, may not fit the dtype of the integers it meets.
+
+    Then only the result wraps, as it would in a sum.
+    """
+    if not any(is_weak(x) and is_traced(x) for x in operands):
+        return function(*operands)
+    operands = tuple(x if x is None or is_weak(x) else as_tensor(x) for x in operands)
+    dtype = common_dtype([x for x in operands if x is not None])
+    if not is_integer(dtype) or dtype.itemsize == INT64.itemsize:
+        return function(*operands)
+    return cast(function(*(x if x is None else cast(x, INT64) for x in operands)), dtype)
 
 
 def inexact(x: Any) -> Tensor:

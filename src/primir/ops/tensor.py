@@ -131,6 +131,9 @@ class Tensor:
     def __pos__(self) -> Tensor:
         return self
 
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self  # It never changes.
+
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 

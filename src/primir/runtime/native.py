@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -67,8 +67,8 @@ class NativeRunner(Runner):
             self.on_first_link(linkage)
         return link(linkage, code)
 
-    def with_weights(self, weights: Mapping[str, np.ndarray]) -> Runner:
-        runner = super().with_weights(weights)
+    def with_graph(self, graph: Graph) -> Runner:
+        runner = super().with_graph(graph)
         assert isinstance(runner, NativeRunner)
         runner._codes, runner.compilations = dict(self._codes), self.compilations
         return runner

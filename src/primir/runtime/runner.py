@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,8 +41,8 @@ class Runner:
         self.compilations = 1
         return run_reference(self.graph, arrays, sizes)
 
-    def with_weights(self, weights: Mapping[str, np.ndarray]) -> Runner:
-        """The same code on other weights of the same types."""
-        runner = type(self)(replace(self.graph, weights=dict(weights)), self.numbers, self.guards)
+    def with_graph(self, graph: Graph) -> Runner:
+        """The same code for a graph that differs in its weights' values, or in how it is differentiated."""
+        runner = type(self)(graph, self.numbers, self.guards)
         runner.compilations = self.compilations
         return runner

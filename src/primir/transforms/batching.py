@@ -49,6 +49,8 @@ class Batch(Rebuild):
 
     def _batch_op(self, op: Op, operands: list[Tensor], batched: list[bool]) -> Batched:
         rules = op.definition.rules
+        if op.regions and "batch_regions" not in rules:
+            raise UnsupportedError(f"vmap cannot batch a {op.name}; map before lowering")
         if op.regions:
             return rules["batch_regions"](op, operands, batched, self.size)
         if op.name == "bind_size":

@@ -12,7 +12,7 @@ from primir.ir import is_float, is_integer
 from primir.ir.types import BOOL, FLOAT32, FLOAT64, HALF_DTYPES, INT64
 from primir.ops.contents import Undecided
 from primir.ops.operator import Operator, declare
-from primir.ops.promotion import cast, common_dtype
+from primir.ops.promotion import cast, common_dtype, without_wrapping
 from primir.ops.tensor import Tensor, as_tensor, filled, is_weak
 from primir.rewrite.patterns import fill_value
 from primir.shape import Relation, Size, is_nonnegative, max_size, min_size
@@ -132,7 +132,7 @@ def _(x1: Any, x2: Any) -> Tensor:
     exponent = x2 if not isinstance(x2, Tensor) else fill_value(x2.value) if x2.ndim == 0 else None
     dtype = common_dtype([x1, x2])
     if dtype == BOOL or dtype in HALF_DTYPES or not isinstance(exponent, int | float):
-        return pow.build(x1, x2)
+        return without_wrapping(pow.build, x1, x2)
     if exponent in range(_MAX_UNROLLED_POWER + 1):
         result = _repeated_product(cast(x1, dtype), int(exponent))
     elif exponent in (-1, 0.5) and is_float(dtype):
@@ -167,6 +167,14 @@ def _compares_any_integer(op: Operator) -> None:
         return op.build(x1, x2)
 
 
+def takes_any_integer(op: Operator) -> None:
+    """For an op whose result would not merely wrap along with an operand."""
+
+    @op.builder
+    def _(x1: Any, x2: Any) -> Tensor:
+        return without_wrapping(op.build, x1, x2)
+
+
 def _may_overflow(x: Any, dtype: np.dtype) -> bool:
     return not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max if isinstance(x, int) else is_weak(x)
 
@@ -175,6 +183,8 @@ for _op in (floor, ceil, trunc, round):
     _keeps_integers(_op)
 for _op in (ops.equal, ops.not_equal, ops.less, ops.less_equal):
     _compares_any_integer(_op)
+for _op in (maximum, minimum, truncate_divide, ops.bitwise_left_shift, ops.bitwise_right_shift):
+    takes_any_integer(_op)
 
 
 add.jvp(lambda dx, dy, x, y, z: dx + dy)

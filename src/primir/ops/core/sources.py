@@ -49,7 +49,18 @@ def _verify_constant(op: Op) -> None:
             raise VerifyError(f"its values do not fit in {dtype}")
 
 
+def _wrapped_constant(op: Op) -> Sequence[Value] | None:
+    """A size that has become a number may not fit a narrow dtype."""
+    values, dtype = op.attrs["values"], op.result.dtype
+    if dtype == INT64 or is_float(dtype):
+        return None
+    low, span = (0, 0) if dtype == BOOL else (np.iinfo(dtype).min, 1 << 8 * dtype.itemsize)
+    wrapped = tuple(n if type(n) is not int else (n - low) % span + low if span else n != 0 for n in values)
+    return None if wrapped == values else [ops.constant.bind(values=wrapped, type=op.result.type).value]
+
+
 ops.constant.definition.attach("verify", _verify_constant)
+ops.constant.definition.attach("fold", _wrapped_constant)
 
 
 @ops.weight.shape

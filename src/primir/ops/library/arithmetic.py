@@ -13,7 +13,7 @@ from primir.ops.core import elementwise
 from primir.ops.core.elementwise import abs, bitcast, floor, maximum, minimum, truncate_divide, where
 from primir.ops.library.logic import bits_of, isnan, signbit
 from primir.ops.operator import declare
-from primir.ops.promotion import cast, promote
+from primir.ops.promotion import cast, promote, without_wrapping
 from primir.ops.registry import public
 from primir.ops.tensor import Tensor, as_tensor, filled
 
@@ -30,6 +30,10 @@ def horner(coefficients: Iterable[Any], x: Tensor) -> Tensor:
 @public()
 def fmod(x1: Any, x2: Any) -> Tensor:
     """The remainder of a division that rounds towards zero. It has the sign of `x1`."""
+    return without_wrapping(_fmod, x1, x2)
+
+
+def _fmod(x1: Any, x2: Any) -> Tensor:
     x1, x2 = promote([x1, x2], "numeric", "fmod")
     return elementwise.fmod(x1, x2) if is_float(x1.dtype) else x1 - truncate_divide(x1, x2) * x2
 
@@ -59,6 +63,8 @@ def _(x1: Tensor, x2: Tensor) -> Tensor:
     return where(x2 < 0, -(0 - rest), rest + 0) if is_float(x1.dtype) else rest
 
 
+elementwise.takes_any_integer(floor_divide)
+elementwise.takes_any_integer(remainder)
 remainder.jvp(lambda dx, dy, x, y, z: dx - dy * floor_divide(x, y))
 sign.decomposition(lambda x: where(x > 0, 1, abs(x) if x.dtype.kind == "u" else where(x < 0, -1, abs(x))))
 copysign.decomposition(lambda x1, x2: where(signbit(x2), -abs(x1), abs(x1)))
@@ -83,7 +89,7 @@ def _(x: Any, min: Any = None, max: Any = None) -> Tensor:
         limits = np.iinfo(x.dtype)
         min = limits.min if type(min) is int and min < limits.min else min
         max = limits.max if type(max) is int and max > limits.max else max
-    return clip.build(x, min, max)
+    return without_wrapping(clip.build, x, min, max)
 
 
 @clip.decomposition

@@ -165,3 +165,7 @@ def test_attention_gives_zero_where_every_score_is_minus_infinity():
     query, key = np.float32([[-np.inf], [1]]), np.float32([[1], [2]])
     program = pr.trace(lambda q, k: pr.nn.scaled_dot_product_attention(q, k, k), query, key)
     assert runner(exported(program))(query, key)[0][0] == 0
+
+
+def test_a_backward_slice_that_starts_before_the_axis_is_empty():
+    assert_exports(pr.trace(lambda x: x[:, -4::-1], floats(2, 3)), [floats(2, 3)])

@@ -43,7 +43,7 @@ class Oracle:
             _attempt(run_reference, self.graph, arguments, sizes) for sizes, arguments in self.calls
         ]
 
-    def compare(self, function, runs=None, refusals=False, may_refuse=False):
+    def compare(self, function, runs=None, refusals=False, may_refuse=False, respelt=False):
         """With `refusals` it must refuse the sizes that the reference does. It `may_refuse` others."""
         for (sizes, arguments), expected in zip(self.calls[:runs], self.expected):
             if isinstance(expected, pr.Error) and not refusals:
@@ -52,12 +52,12 @@ class Oracle:
             if may_refuse and isinstance(actual, pr.ShapeError | pr.OutOfRangeError):
                 continue
             try:
-                self._compare(actual, expected, arguments, sizes)
+                self._compare(actual, expected, arguments, sizes, respelt)
             except Mismatch as error:
                 error.add_note(f"with the sizes {sizes}")
                 raise
 
-    def _compare(self, actual, expected, arguments, sizes):
+    def _compare(self, actual, expected, arguments, sizes, respelt):
         if isinstance(expected, pr.Error):
             # An element that nothing needs is not computed, so its index or divisor may go unchecked.
             if isinstance(expected, pr.ShapeError) and not isinstance(actual, pr.Error):
@@ -66,7 +66,8 @@ class Oracle:
         elif isinstance(actual, pr.Error):
             raise Mismatch(f"{type(actual).__name__} in place of a result: {actual}") from actual
         else:
-            assert_explained(list(map(np.asarray, as_list(actual))), expected, self.graph, arguments, sizes)
+            arrays = list(map(np.asarray, as_list(actual)))
+            assert_explained(arrays, expected, self.graph, arguments, sizes, respelt)
             self.counts["compared"] += 1
 
 
@@ -202,7 +203,7 @@ def _onnx(case, program, oracle):
         except pr.Error:
             oracle.counts["not exported"] += 1
             return
-        oracle.compare(_on_reference(pr.load(Path(folder, "case.onnx"))))
+        oracle.compare(_on_reference(pr.load(Path(folder, "case.onnx"))), respelt=True)
 
 
 _FURTHER = {

@@ -14,7 +14,8 @@ from primir.ir.types import FLOAT32, FLOAT64, HALF_DTYPES
 
 TRIALS, MARGIN, ULPS = 96, 8, 4
 _SUMS = {"sum", "sum_to", "running_sum", "matmul", "scatter"}
-_ROUNDED_WHEN_DERIVED = {"add", "subtract", "multiply", "divide", "astype"}
+_PRODUCTS = {"prod", "running_product"}
+_ARITHMETIC = {"add", "subtract", "multiply", "divide", "astype"}
 _EITHER_ZERO = {"max", "min", "maximum", "minimum", "negative"}
 
 
@@ -22,8 +23,11 @@ class Mismatch(AssertionError):
     pass
 
 
-def assert_explained(actual, expected, graph, arguments, sizes):
-    """`expected` is what `graph`, which holds only primitives, gives on the reference back end."""
+def assert_explained(actual, expected, graph, arguments, sizes, respelt=False):
+    """`expected` is what `graph`, which holds only primitives, gives on the reference back end.
+
+    With `respelt`, composites may have been written in other steps, as in an ONNX file.
+    """
     for position, (a, e) in enumerate(zip(actual, expected, strict=True)):
         if a.dtype != e.dtype or a.ndim != e.ndim:
             raise Mismatch(f"output {position} is {a.dtype}{a.shape} in place of {e.dtype}{e.shape}")
@@ -33,7 +37,7 @@ def assert_explained(actual, expected, graph, arguments, sizes):
             if not any(mask.any() for mask in wrong):
                 return
             try:
-                noisy = run_reference(graph, arguments, sizes, _Noise(trial))
+                noisy = run_reference(graph, arguments, sizes, _Noise(trial, respelt))
             except pr.Error:
                 return
             wrong = [
@@ -81,8 +85,9 @@ class _Noise:
     of a loop. So every other trial makes one choice per op.
     """
 
-    def __init__(self, trial):
+    def __init__(self, trial, respelt):
         self.rng, self.is_biased, self.choices = np.random.default_rng(trial), trial % 2, {}
+        self.respelt = respelt
 
     def _choose(self, op, options, shape):
         if not self.is_biased:
@@ -97,9 +102,10 @@ class _Noise:
             results[0] = self._spoiled(op, operands, results[0])
 
     def _spoiled(self, op, operands, result):
-        derived = op.tags.derived and op.name in _ROUNDED_WHEN_DERIVED
+        is_free = op.tags.derived or (self.respelt and op.comp_op_name)
+        rounded = is_free and op.name in _ARITHMETIC
         inexact = op.has("elementwise") and not op.has("exact") and op.name != "bitcast"
-        if not (derived or inexact or op.name in _SUMS or op.name in _EITHER_ZERO or op.name == "prod"):
+        if not (rounded or inexact or op.name in _SUMS | _PRODUCTS | _EITHER_ZERO):
             return result
         y, signs = result.astype(FLOAT64), self._choose(op, [-1.0, 1.0], result.shape)
         if op.name in _EITHER_ZERO or op.attrs.get("mode", "add") != "add":
@@ -123,7 +129,7 @@ class _Noise:
 
     def _magnitude(self, op, operands, y, wide):
         """The size of the terms that made each element."""
-        if op.name not in _SUMS and op.name not in ("add", "subtract", "fma", "prod"):
+        if op.name not in _SUMS | _PRODUCTS | {"add", "subtract", "fma"}:
             return np.zeros(y.shape)
         sizes = [abs(x.astype(FLOAT64)) if is_float(x.dtype) else x for x in operands]
         if op.name in ("add", "subtract"):
@@ -133,11 +139,11 @@ class _Noise:
         if op.name == "scatter":
             # It adds its updates one by one.
             return op.definition.apply("reference", sizes, op.attrs) * max(operands[-1].size / 64, 1)
-        if op.name != "prod":
+        if op.name not in _PRODUCTS:
             return op.definition.apply("reference", sizes, op.attrs)
         usual = np.where((sizes[0] > 0) & (sizes[0] < np.inf), sizes[0], 1)
-        reach = np.sum(abs(np.log(usual)), **op.attrs)
-        count = max(sizes[0].size / max(y.size, 1), 1)
+        total = np.sum if op.name == "prod" else np.cumsum
+        reach, count = total(abs(np.log(usual)), **op.attrs), total(np.ones(usual.shape), **op.attrs)
         return np.where(
             reach < -np.log(np.finfo(wide).smallest_normal),
             np.nan_to_num(abs(y), posinf=0) * count**0.5,
@@ -147,7 +153,7 @@ class _Noise:
 
 def _finite_inputs(op, operands):
     """Where an infinite magnitude comes from overflow, and not from an operand that is not finite."""
-    if op.name == "prod" or op.tags.derived:
+    if op.name in _PRODUCTS or op.tags.derived:
         return np.True_
     huge = [is_float(x.dtype) and (np.isfinite(x) & (abs(x.astype(FLOAT64)) > 1e15)).any() for x in operands]
     return np.bool_(any(huge))

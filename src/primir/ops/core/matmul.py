@@ -6,7 +6,7 @@ import numpy as np
 
 from primir.errors import ArgumentTypeError, ShapeError
 from primir.ir import TensorType, is_float, same_shape, same_size, user_line
-from primir.ir.types import FLOAT32, FLOAT64
+from primir.ir.types import FLOAT32, FLOAT64, HALF_DTYPES
 from primir.ops.core.views import broadcast_to, expand_dims, moveaxis, numel, reshape
 from primir.ops.operator import declare
 from primir.ops.promotion import broadcast_shape, promote
@@ -14,7 +14,7 @@ from primir.ops.tensor import Tensor, Zero
 
 matmul = declare(__file__).matmul
 
-_MAX_NARROW_DEPTH = 384
+_BLOCK = 256
 
 
 @matmul.builder
@@ -45,11 +45,14 @@ def _(a: TensorType, b: TensorType) -> TensorType:
 
 @matmul.reference
 def _(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if not is_float(a.dtype):
-        return a @ b
+    dtype, depth = a.dtype, a.shape[-1]
+    if dtype in HALF_DTYPES:
+        a, b = a.astype(FLOAT32), b.astype(FLOAT32)
+    if depth <= _BLOCK or not is_float(dtype):
+        return (a @ b).astype(dtype, copy=False)
     # BLAS may add the terms one by one.
-    wide = FLOAT64 if a.dtype == FLOAT64 or a.shape[-1] > _MAX_NARROW_DEPTH else FLOAT32
-    return (a.astype(wide, copy=False) @ b.astype(wide, copy=False)).astype(a.dtype, copy=False)
+    blocks = (a[..., k : k + _BLOCK] @ b[..., k : k + _BLOCK, :] for k in range(0, depth, _BLOCK))
+    return sum(blocks, np.zeros(1, FLOAT64)).astype(dtype, copy=False)
 
 
 @matmul.jvp

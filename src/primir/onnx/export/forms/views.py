@@ -169,10 +169,12 @@ def _(x: Tensor, *, shape: Shape) -> Tensor | None:
 @form("slice_axis")
 def _(x: Tensor, *, axis: int, start: Size, step: int, size: Size) -> Tensor:
     length, stop = x.sizes[axis], start + size * step
-    if step > 0:
+    if size == 0:
+        start, stop, step = 0, 0, 1  # Its start may be -1, which ONNX counts from the end.
+    elif step > 0:
         # Counting from the end keeps symbols out of the commonest slices.
         stop = _END if stop == length and not _is_static(stop) else stop
-        if not _is_static(start) and _is_static(size, start - length) and size != 0:
+        if not _is_static(start) and _is_static(size, start - length):
             start, stop = start - length, stop if stop is _END else _unless_past_the_end(stop - length)
     elif _is_static(start, size):
         stop = stop if stop >= 0 else _BEFORE_START  # type: ignore[operator]

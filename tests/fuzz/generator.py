@@ -208,7 +208,11 @@ class Generator(random.Random):
     def indices(self, shape, size):
         """Places on an axis of `size`. Now and then, one lies outside."""
         domain = (self.choice([0, -size]), size - 1 + self.chance(0.02))
-        return self.fresh(shape, self.choice(["int64", "int64", "int32"]), domain)
+        dtype = self.choice(["int64", "int64", "int32"])
+        if not shape or self.chance(0.75):
+            return self.fresh(shape, dtype, domain)
+        few = self.fresh([self.choice([1, length]) for length in shape], dtype, domain)
+        return f"pr.broadcast_to({few}, {self.fresh(shape, 'bool', (0, 1))}.shape)"
 
 
 def _broadcasts(a, b):

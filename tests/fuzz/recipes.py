@@ -116,7 +116,9 @@ def passes(g):
         values.append(g.emit(f"pr.{g.choice(['tanh', 'sin', 'cos'])}({g.choice(values[-2:])})"))
         total = f"pr.{g.choice(['mean', 'max'])}({g.choice(values[-2:])}, {axis}, keepdims=True)"
         values.append(g.emit(f"{g.choice(values[-3:])} {g.choice('+-*')} {total}"))
-    return f"{values[-1]} + {g.choice(values)}"
+    total = f"{values[-1]} + {g.choice(values)}"
+    # Over the rows of a tile group, a sum has a running total.
+    return f"pr.sum({total}, 0)" if g.chance(0.3) else total
 
 
 @recipe(2, 1)
@@ -325,8 +327,9 @@ def lookup(g):
 def scatter(g):
     updates, axis = g.pick_axis()
     axis = 0 if g.chance(0.5) else axis
-    base = g[updates].type.with_size(axis, g.size())
-    index = g.indices(g[updates].sizes[axis : axis + 1], base.shape[axis])
+    shape, end = g[updates].sizes, axis + g.choice([1, 1, 2])
+    base = g[updates].type.with_shape((*shape[:axis], g.size(), *shape[end:]))
+    index = g.indices(shape[axis:end], base.shape[axis])
     if not axis and g.chance(0.3):
         return f"pr.segment_sum({updates}, abs({index} + ({index} < 0)), {base.shape[0]})"
     mode = g.weighted({"add": 5, "set": 2, "max": 1, "min": 1})

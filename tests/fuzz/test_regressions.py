@@ -7,6 +7,11 @@ import primir as pr
 from tests.fuzz.machines import fenced
 
 
+def floats(*shapes):
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=shape).astype(np.float32) / 4 for shape in shapes]
+
+
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
 @pytest.mark.parametrize(("count", "width"), [(2, 1), (10**6, 1), (1000, 19), (10**5, 19)])
 def test_a_long_segment_sum_is_blocked(backend, count, width):
@@ -113,3 +118,49 @@ def test_vectors_of_integers_divide_exactly(dtype):
     with np.errstate(over="ignore"):
         expected = np.divmod(x[:, None], x[x != 0])
     np.testing.assert_equal(pr.jit(lambda a, b: (a // b, a % b))(x[:, None], x[x != 0]), expected)
+
+
+def test_a_running_total_stays_whole_in_a_nested_tile():
+    def function(x, w, v):
+        y = np.exp(np.sin(np.tanh(x @ w) @ v))
+        return np.sum(y + np.mean(y, -1, keepdims=True), 0)
+
+    arrays = floats((5, 512, 16), (5, 16, 512), (5, 512, 128))
+    np.testing.assert_allclose(pr.jit(function)(*arrays), function(*arrays), rtol=1e-4)
+
+
+def test_a_later_tile_group_reads_the_gradient_of_a_shared_weight():
+    def function(w, scale, x):
+        z = x * scale[:, None, None]
+        slope = pr.grad(lambda w: pr.mean(pr.tanh(pr.tanh(z.reshape(-1, 128) @ w) @ w)))(w)
+        return pr.sum(pr.tanh(z * slope[:, None, :]), 0)
+
+    arrays = floats((128, 128), (128,), (128, 16, 128))
+    expected = pr.jit(function, backend="reference")(*arrays)
+    np.testing.assert_allclose(pr.jit(function)(*arrays), expected, atol=1e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize(("places", "repeats"), [([2, 1, 2], 32), ([2], 96)])
+def test_a_scatter_at_a_repeated_index(places, repeats):
+    step = pr.jit(lambda x, places: pr.segment_sum(x, pr.repeat(places, repeats), 5))
+    totals = step(np.ones(96, np.float32), np.array(places))
+    np.testing.assert_array_equal(totals, np.bincount(places, minlength=5) * repeats)
+
+
+def test_the_last_of_transposed_updates_wins():
+    x, updates = floats((2, 32), (32, 3, 40))
+    places = np.zeros((40, 3), int)
+    places[0, 2] = places[1, 0] = 1
+    result = pr.jit(lambda x, places, updates: pr.at(x)[places].set(updates.T))(x, places, updates)
+    np.testing.assert_array_equal(result, [updates.T[-1, -1], updates.T[1, 0]])
+
+
+def test_a_long_scatter_keeps_the_sign_of_a_zero_that_it_misses():
+    x, updates = np.full((4, 8), -0.0, np.float32), np.ones((100_000, 8), np.float32)
+    step = pr.jit(lambda x, places, updates: pr.at(x)[places].add(updates))
+    assert np.signbit(step(x, np.ones(len(updates), int), updates)[0]).all()
+
+
+def test_an_empty_row_checks_no_index():
+    step = pr.jit(lambda x, y: pr.sum(x[pr.zeros(y.shape, int)] * y, 1), shapes={"x": "m", "y": "3, m"})
+    assert step(np.zeros(0), np.zeros((3, 0))).tolist() == [0, 0, 0]

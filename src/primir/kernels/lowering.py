@@ -51,15 +51,15 @@ def _lower(
     outputs: Sequence[Strided],
     constant: Collection[int],
     layouts: _Layouts,
-    totals: int = 0,
+    in_place: Sequence[tuple[int, int]] = (),
 ) -> Graph:
     """`inputs` and `outputs` are layouts. The inputs at the positions in `constant` are weights.
 
-    So many `totals` end both lists, and each is updated in place.
+    `in_place` pairs the position of an output with that of the input whose buffer it shares.
     """
     graph = _Placement(layouts).run(graph, inputs, outputs)
     weights = {op.result for op in graph.ops if op.name == "weight"} | {graph.inputs[i] for i in constant}
-    running = dict(zip(graph.outputs[::-1][:totals], graph.inputs[::-1]))
+    running = {graph.outputs[i]: graph.inputs[j] for i, j in in_place}
     return _Outline(graph, target, layouts, weights, running).run()
 
 
@@ -175,6 +175,10 @@ class _Outline:
     def _lowered(self, values: Sequence[Value]) -> list[Value]:
         return [self.values[value] for value in values]
 
+    def _in_place(self, outputs: Sequence[Value], inputs: Sequence[Value]) -> tuple[tuple[int, int], ...]:
+        sources = enumerate(map(self.running.get, outputs))
+        return tuple((i, inputs.index(x)) for i, x in sources if x and x in inputs)
+
     def _tile(self, op: Op) -> None:
         (body,), count = op.regions, len(op.operands)
         strides = [self.layouts[value].strides for value in op.operands + op.results]
@@ -185,7 +189,9 @@ class _Outline:
         whole = (i for i in range(count) if not op.attrs["cuts"][i])
         constant = [i for i in whole if op.operands[i] in self.weights]
         scratch = _Layouts(op.attrs["binds"], op.attrs["step"]) if op.attrs["transposed"] else _Layouts()
-        body = _lower(body, self.target, inputs + totals, outputs + totals, constant, scratch, len(totals))
+        own = [(len(cut) + i, count + i) for i in range(len(totals))]
+        in_place = [*own, *self._in_place(op.results, op.operands)]
+        body = _lower(body, self.target, inputs + totals, outputs + totals, constant, scratch, in_place)
         attrs = op.attrs.updated(strides=tuple(strides))
         with tagged(op.tags):
             results = current_builder().emit(op.definition, self._lowered(op.operands), attrs, (body,))
@@ -218,8 +224,7 @@ class _Outline:
             strides=tuple(self.layouts[value].strides for value in inputs + outputs),
             packed=packed,
         )
-        sources = enumerate(map(self.running.get, outputs))
-        if pairs := tuple((i, inputs.index(x)) for i, x in sources if x and x in inputs):
+        if pairs := self._in_place(outputs, inputs):
             attrs = attrs.updated(inplace=pairs)
         with tagged(anchor.tags):
             results = current_builder().emit(dialect.kernel.definition, self._lowered(inputs), attrs, (body,))

@@ -112,10 +112,10 @@ class Nest:
         name, cost = str(vector), float(self.cost + len(self.stores))
         for place in places_in([node for node in self.nodes if node.kind == "load"], self.stores):
             indexed = any(name in self.counters[index] for index in place.indices)
-            if indexed and place.buffer >= len(self.spec.body.inputs):
-                return float("inf")  # Two lanes of a scatter could hit one place.
             step = None if indexed else slope(place.address, vector)
             is_load = place.buffer < len(self.spec.body.inputs)
+            if place.indices and not is_load and step in (None, 0):
+                return float("inf")  # Two lanes of a scatter could hit one place.
             if is_interleaved(step, self.lanes):
                 cost += 2 * step
             elif step not in (0, 1) and (step != -1 or not is_load):

@@ -15,7 +15,7 @@ from primir.kernels.frame import Lanes, needed, store_roots
 from primir.kernels.loop_ir import F64, Cell, Function, Reg
 from primir.kernels.nest import Nest, extent_of
 from primir.ops.core.views import numel
-from primir.shape import ceil_div, estimate, min_size
+from primir.shape import ceil_div, estimate, is_nonnegative, min_size
 
 # A sum moves to a wider total after this many additions per lane.
 _SUM_BLOCK = 64
@@ -53,7 +53,7 @@ class Rows:
         stashed: dict[Node, Place] = {}
         for number, step in enumerate(passes):
             nodes = needed(step.roots, self.nest.nodes, [*point.values, *stashed])
-            point.evaluate(node for node in nodes if not self.nest.varies(node))
+            point.evaluate(self._ahead_of_the_row(nodes))
             stores = step.stores + self._stashes(nodes, passes[number + 1 :], stashed, point)
             if step.roots:
                 self._pass(point, step.reductions, stores, step.roots, stashed)
@@ -64,6 +64,16 @@ class Rows:
         point.evaluate(needed(store_roots(outer_stores), self.nest.nodes, point.values))
         for store in outer_stores:
             point.store(store)
+
+    def _ahead_of_the_row(self, nodes: list[Node]) -> list[Node]:
+        """What is the same all along a row, but for checks that an empty row would not make."""
+        may_be_empty = not is_nonnegative(numel([extent_of(c) for c in self.nest.reduced]) - 1)
+        late: set[Node] = set()
+        for node in nodes:
+            is_check = may_be_empty and node.op is not None and node.op.has("may_fail")
+            if is_check or self.nest.varies(node) or not late.isdisjoint(node.args):
+                late.add(node)
+        return [node for node in nodes if node not in late]
 
     def _stashes(
         self, nodes: list[Node], later: list[_Pass], stashed: dict[Node, Place], point: Lanes

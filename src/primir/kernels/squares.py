@@ -22,7 +22,10 @@ def turned_loads(nest: Nest) -> tuple[Expr, list[Node]] | None:
     """Loads that lie along another counter than the vectors do, with that counter."""
     if nest.vector is None:
         return None
-    for across in nest.kept[:-1]:
+    # A scatter's updates come in order, so of the counters of its indices only the innermost may be blocked.
+    names = {name for store in nest.stores for index in store.place.indices for name in nest.counters[index]}
+    in_order = [c for c in nest.kept if str(c) in names][:-1]
+    for across in (c for c in nest.kept[:-1] if c not in in_order):
         if loads := [node for node in nest.nodes if _is_turned(nest, node, across, nest.vector)]:
             return across, loads[:_MAX_TURNED]
     return None

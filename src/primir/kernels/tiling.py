@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from primir.ir import Builder, Graph, Op, TensorType, Value, current_builder, tagged
+from primir.ir import Builder, Graph, Op, TensorType, Value, current_builder, is_float, tagged
 from primir.kernels import dialect
 from primir.kernels.abi import MAX_TILE_DEPTH
 from primir.kernels.axes import operand_axes
@@ -253,6 +253,8 @@ class _Outliner:
             user, *others = self.tiling.readers[value]
             if value not in totals or others or not user or user.name != "add" or not user.tags.derived:
                 continue
+            if user in self.group.dimension.members:
+                continue  # A later group may do this addition, and then needs each term.
             sources = [view_of(operand) for operand in user.operands]
             reshapes = all(op.name == "reshape" for view in sources for op in view.ops)
             lone = all(
@@ -286,7 +288,9 @@ class _Outliner:
         with tagged(value.op.tags):
             total = reshape(reduction.sum.bind(partials, axis=(0,), keepdims=True), value.shape)
             if value.op.name == "scatter" and fill_value(value.op.operands[0]) != 0:
-                total = Tensor(self.tiling.value(value.op.operands[0])) + total
+                base = Tensor(self.tiling.value(value.op.operands[0]))
+                # Adding 0.0 would lose the sign of a zero that got no update.
+                total = base - (0 - total) if is_float(value.dtype) else base + total
         self.tiling.values[value] = total.value
 
     def _chunks(self, totals: Sequence[Value]) -> Size:

@@ -51,7 +51,7 @@ def pairs(values, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "name", ["log1p", "expm1", "tanh", "sigmoid", "silu", "softplus", "elu", "mish", "sign"]
+    "name", ["log1p", "expm1", "tanh", "sigmoid", "silu", "softplus", "elu", "mish", "sign", "hardswish"]
 )
 def test_expansion_is_accurate_relative_to_the_result(name, dtype):
     assert_accurate(operators[name], np.array(EDGES, dtype), allow=BASIC.split(), opset=11)

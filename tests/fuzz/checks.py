@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -209,7 +210,9 @@ def _onnx(case, program, oracle):
         except pr.Error:
             oracle.counts["not exported"] += 1
             return
-        oracle.compare(_on_reference(pr.load(Path(folder, "case.onnx"))), respelt=True)
+        # A stored index that is out of range is refused as the file loads.
+        loaded = cache(lambda: _on_reference(pr.load(Path(folder, "case.onnx"))))
+        oracle.compare(lambda *arguments: loaded()(*arguments), respelt=True)
 
 
 _FURTHER = {

@@ -175,6 +175,8 @@ class Generator(random.Random):
         self.require_modest(shape)
         if not symbols_in([*shape, *(domain or ())]) <= set(SYMBOLS):
             raise Unsuitable
+        if any(evaluate(size, run) < 0 for size in shape for run in self.runs):
+            raise Unsuitable
         type = pr.TensorType(tuple(shape), dtype or self.choice(self.dtypes))
         name = self._define(Tensor(current_builder().input(type)))
         is_weight = not symbols_in([*shape, *(domain or ())]) and self.chance(weight)

@@ -60,9 +60,8 @@ form("hardsigmoid", wide=True)(lambda x: pr.clip(x + 3, 0, 6) / 6)
 form("logsigmoid")(lambda x: -nn.softplus(-x, threshold=math.inf))
 form("sigmoid", wide=True)(lambda x: pr.exp(pr.minimum(x, 0)) / (1 + pr.exp(-pr.abs(x))))
 
-form("hardswish", wide=True)(lambda x: x * nn.hardsigmoid(x))
-
 _GATES: dict[str, Any] = {
+    "hardswish": nn.hardsigmoid,
     "silu": nn.sigmoid,
     "mish": lambda x: pr.tanh(nn.softplus(x, threshold=math.inf)),
     "gelu": lambda x, *, approximate: (

@@ -1,13 +1,18 @@
 """Sizes, memory, state and random numbers behave as in eager mode."""
 
+import collections
 import copy
+import functools
 import pickle
+import random
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from pytorch.compare import assert_alike, randn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import primir.torch
 from primir.torch import FallbackWarning
@@ -204,6 +209,13 @@ def test_dropout_follows_the_seed(compile):
     assert_close(torch.autograd.grad(first.sum(), x)[0], first)
 
 
+def test_attention_without_dropout_leaves_the_generator_alone():
+    x = torch.randn(1, 2, 3, 4)
+    state = torch.get_rng_state()
+    on_reference(torch.nn.functional.scaled_dot_product_attention)(x, x, x)
+    assert torch.get_rng_state().equal(state)
+
+
 def test_what_a_function_reaches_never_goes_stale():
     model, settings = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LeakyReLU()), {"scale": 2.0}
 
@@ -225,6 +237,129 @@ def test_what_a_function_reaches_never_goes_stale():
         change()
         assert_close(compiled(x), function(x))
         assert compiled(x).requires_grad == function(x).requires_grad and compiled.compilations == count
+
+
+def test_new_attributes_global_hooks_and_an_optimizer_are_watched():
+    class Scaled(torch.nn.Linear):
+        scale = 1.0
+
+        def forward(self, x):
+            return super().forward(x) * self.scale * self.bias.factor * optimizer.param_groups[0]["lr"]
+
+    def function(x):
+        return model(x)
+
+    model, x = Scaled(2, 2), torch.randn(2)
+    model.bias.factor, optimizer = 1.0, torch.optim.SGD(model.parameters(), lr=1.0)
+    compiled = on_reference(function)
+    for target, name in [
+        (vars(model), "scale"),
+        (vars(model.bias), "factor"),
+        (*optimizer.param_groups, "lr"),
+    ]:
+        compiled(x)
+        target[name] = 2.0
+        assert_close(compiled(x), function(x))
+    with torch.nn.modules.module.register_module_forward_hook(lambda module, inputs, output: output + 1):
+        assert_close(compiled(x), function(x))
+
+
+def test_a_capture_that_changes_state_serves_one_call():
+    class Centred(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mean, self.is_set = torch.zeros(3), False
+
+        def forward(self, x):
+            if not self.is_set:
+                self.mean.copy_(x.mean(0))
+            self.is_set, self.count = True, x.shape[0]
+            return x - self.mean
+
+    compiled, model = on_reference(Centred()), Centred()
+    for x in torch.randn(4, 5, 3):
+        assert_close(compiled(x), model(x))
+    assert compiled.compilations == 2 and type(compiled.count) is int
+
+
+def stateful_functions():
+    total, steps, queue, generator = 0, 0, collections.deque(maxlen=2), np.random.default_rng(0)
+    prior = torch.distributions.Categorical(torch.tensor([0.2, 0.8]))
+    mask = functools.cache(lambda: torch.ones(3))
+
+    def summing(x):
+        nonlocal total
+        return (total := total + x)
+
+    def counting(x):
+        nonlocal steps
+        return x * (steps := steps + 1)
+
+    return {
+        "closure": summing,
+        "counter": counting,
+        "deque": lambda x: queue.append(x * 2) or sum(queue),
+        "lazy attribute": lambda x: x * prior.entropy(),
+        "cache": lambda x: x * mask(),
+        "generator": lambda x: x * generator.random(),
+        "random": lambda x: x * random.random(),
+        "seed": lambda x: (torch.manual_seed(1), x + torch.rand(3))[1],
+    }
+
+
+@pytest.mark.parametrize("name", stateful_functions())
+def test_python_state_moves_on_as_in_eager_mode(name):
+    def results(function):
+        random.seed(0)
+        return [function(torch.full((3,), step + 1.0)) for step in range(5)]
+
+    with pytest.warns(FallbackWarning):
+        compiled = results(on_reference(stateful_functions()[name]))
+    assert {type(y) for y in compiled} == {torch.Tensor}
+    assert_close(compiled, results(stateful_functions()[name]))
+
+
+def test_a_number_whose_type_is_tested_stays_a_number():
+    compiled = on_reference(lambda x, k: x * k if isinstance(k, int | float) else x)
+    assert [compiled(torch.ones(()), k) for k in (2, 3, 0.5, 0.25)] == [2, 3, 0.5, 0.25]
+
+
+def test_parameters_that_are_frozen_for_a_part_of_the_function():
+    def loss(x):
+        frozen = critic.requires_grad_(False)(x * 2)
+        return (frozen + critic.requires_grad_(True)(x).square()).sum()
+
+    critic, x = torch.nn.Linear(2, 1).double(), randn(3, 2)
+    compiled = on_reference(loss)
+    for _ in range(2):
+        assert_close(*(torch.autograd.grad(f(x), [x, *critic.parameters()]) for f in (compiled, loss)))
+
+
+def test_a_checkpoint_around_compiled_code(compile):
+    def block(x):
+        y = (x @ weight).tanh()
+        return y, y.mean()
+
+    def twice(block, x):
+        y, first = checkpoint(block, x, use_reentrant=False)
+        y, second = checkpoint(block, y, use_reentrant=False)
+        return torch.autograd.grad(y.sum() + first + second, x)
+
+    weight, x = randn(128, 128).detach() / 16, randn(2, 128)
+    assert_close(twice(compile(block), x), twice(block, x))
+
+
+def test_dropout_under_a_checkpoint_keeps_its_mask():
+    def function(x):
+        y = checkpoint(torch.nn.functional.dropout, x.requires_grad_(), use_reentrant=False)
+        return y, torch.autograd.grad(y.sum(), x)[0]
+
+    assert_close(*on_reference(function)(torch.ones(50)))
+
+
+def test_a_batched_backward_pass_is_refused():
+    with pytest.raises(primir.Error, match="vmap"):
+        torch.autograd.functional.jacobian(on_reference(torch.sin), torch.ones(3), vectorize=True)
 
 
 def test_attributes_that_the_code_never_reads_may_change():
@@ -261,6 +396,23 @@ def test_a_compiled_module_stands_in_for_its_original():
     for other in (copy.deepcopy(compiled), pickle.loads(pickle.dumps(compiled))):
         assert_close(other(x), model(x))
         assert other.weight is not model.weight
+
+
+def test_a_compiled_module_passes_on_modes_and_extra_state():
+    class Versioned(torch.nn.Dropout):
+        version = 1
+
+        def get_extra_state(self):
+            return self.version
+
+        def set_extra_state(self, version):
+            self.version = version
+
+    model, visited = Versioned(), []
+    compiled = on_reference(model).apply(visited.append)
+    compiled.training = False
+    compiled.load_state_dict({"_extra_state": 2})
+    assert visited == [model] and not model.training and compiled.state_dict() == {"_extra_state": 2}
 
 
 def test_an_op_that_is_lacking_runs_in_pytorch_with_one_warning(compile):

@@ -29,27 +29,35 @@ class CompiledModule(torch.nn.Module):
 
     def __init__(self, original: torch.nn.Module, compiled: Compiled) -> None:
         super().__init__()
-        shared = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
+        shared = ["_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"]
+        shared += [name for name in vars(self) if "state_dict" in name]
         vars(self).update(
             {name: vars(original)[name] for name in shared}, original=original, compiled=compiled
         )
-        self.training = original.training
+        del vars(self)["training"]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.compiled(*args, **kwargs)
 
     def train(self, mode: bool = True) -> CompiledModule:
-        self.training = self.original.train(mode).training
+        self.original.train(mode)
         return self
+
+    def apply(self, fn: Callable[[torch.nn.Module], None]) -> CompiledModule:
+        self.original.apply(fn)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.original.state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.original._load_from_state_dict(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.compiled if name == "compilations" else self.original, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "training":
-            vars(self)[name] = value
-        else:
-            setattr(self.original, name, value)
+        setattr(self.original, name, value)
 
     def __reduce__(self) -> Any:
         dynamic = self.compiled.axes is every_axis

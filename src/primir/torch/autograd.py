@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from primir.errors import UnsupportedError
 from primir.ir import Builder, Graph, Op, TensorType, Value, guard, is_float
 from primir.ir.collector import collector_paused
 from primir.ir.types import FLOAT16
@@ -71,7 +72,9 @@ class Differentiable:
             return _Node.apply(self, *tensors)
 
     def forward(self, ctx: Any, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        count, ctx.loss, ctx.gradients, kept = len(self.differentiable), self.loss, None, []
+        # A checkpoint runs this again and expects the same tensors to be saved, while `loss` may change.
+        loss = None if torch._C._autograd._top_saved_tensors_default_hooks(False) else self.loss
+        count, ctx.loss, ctx.gradients, kept = len(self.differentiable), loss, None, []
         if ctx.loss is None:
             results = run(self._part(self._forward_keeping)[0], inputs)
             kept = results[count:]
@@ -91,6 +94,11 @@ class Differentiable:
         if not any(given):
             return [None] * len(self.active)
         seeds = select(cotangents, given)
+        if not all(map(torch._C._has_storage, seeds)):
+            raise UnsupportedError(
+                "a compiled function's backward pass cannot run under vmap, as with is_grads_batched or "
+                "vectorize; take the Jacobian inside the function, with torch.func"
+            )
         if torch.is_grad_enabled():
             self.loss = None
             operands = [*ctx.saved_tensors[: len(self.active)], *seeds]

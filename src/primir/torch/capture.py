@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
@@ -89,6 +89,9 @@ class Capture:
         enter(patch.object(logging.getLogger(FakeTensorMode.__module__), "disabled", True))
         self._stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
+        # Saved-tensor hooks, such as those of a checkpoint around the call, must not see fake tensors.
+        defer_hooks = torch._C._autograd._saved_tensors_hooks_set_tracing
+        self._stack.callback(defer_hooks, defer_hooks(True))
         enter(torch.inference_mode(False))
         enter(self.fake_mode)
         enter(enable_python_dispatcher())
@@ -102,8 +105,11 @@ class Capture:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with self.tracer, self.refusals:
+        generator = Mock(wraps=torch.default_generator)
+        with patch.object(torch.random, "default_generator", generator), self.tracer, self.refusals:
             yield
+        if self.seed is not None and (generator.manual_seed.called or generator.set_state.called):
+            raise UnsupportedError("it draws random numbers, and sets the generator's seed or state")
 
     def add_input(self, real: torch.Tensor, name: str, dynamic: Collection[int]) -> torch.Tensor:
         """A fake tensor like `real`, whose `dynamic` axes have symbolic sizes."""

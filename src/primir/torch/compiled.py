@@ -37,6 +37,7 @@ _MAX_CAPTURES = 32
 # A capture that has failed may work once PyTorch has run the function, and has set up a lazy module.
 _MAX_FAILURES = 3
 _BRANCHES = 'Python code needs the value of a tensor; torch.compile(backend="primir") compiles around that'
+_SIDE_EFFECTS = "it changes Python objects that it reaches, or draws from Python's or NumPy's generators"
 _REASONS: dict[type, str] = {
     GuardOnDataDependentSymNode: _BRANCHES,
     DataDependentOutputException: _BRANCHES,
@@ -64,8 +65,12 @@ class _Entry:
     """The Python numbers among those."""
     fixed: dict[int, Any]
     """The value of each other Python number."""
+    is_spent: bool = False
+    """Whether the capture has changed what the function reaches, so that it serves that one call alone."""
 
     def is_current(self, leaves: Sequence[Any]) -> bool:
+        if self.is_spent:
+            return False
         for position, value in self.fixed.items():
             if exact_key(leaves[position]) != value:
                 return False
@@ -157,7 +162,7 @@ class Compiled:
             and (type(leaves[i]) is float or leaves[i] > 0)
         ]
         before = self._state(others)
-        for symbolic, axes in _attempts(changed, self.axes):
+        for symbolic, axes in _attempts([] if before and before.tests_numbers else changed, self.axes):
             try:
                 entry = self._entry(leaves, tree, others, symbolic, axes, numbers)
             # Whatever stops a capture, PyTorch can run the function.
@@ -167,6 +172,9 @@ class Compiled:
                 if before:
                     before.restore()
             else:
+                if before and before.has_changed():
+                    entry.is_spent, self._failure = True, _Failure(_SIDE_EFFECTS)
+                    self._failures += 1
                 self._register(entry, leaves, tree)
                 return entry
         return self._failure

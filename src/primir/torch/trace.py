@@ -68,6 +68,7 @@ class Trace:
         self._unpermuted = [(i, inverse(o)) for i, o in enumerate(outputs.orders) if not is_identity(o)]
         self._isolated = outputs.isolated
         self._seeded, self._reads_storage = capture.seed is not None, capture.tracer.reads_storage
+        self._draws = self._seeded and bool(graph.pruned().uses()[graph.inputs[-1]])
         self._variables = [
             i for i, x in enumerate(inputs) if id(x.tensor) in capture.refusals.differentiated_by
         ]
@@ -115,7 +116,8 @@ class Trace:
         for position, order in self._permuted:
             operands[position] = operands[position].permute(order)
         if self._seeded:
-            operands.append(torch.empty((), dtype=torch.int64).random_())
+            seed = torch.zeros((), dtype=torch.int64)
+            operands.append(seed.random_() if self._draws else seed)
         outputs = list(self.function(operands))
         for position in self._isolated:
             outputs[position].requires_grad_()

@@ -95,6 +95,9 @@ class Tracer(TorchDispatchMode):
                 tensor.shape, tensor.stride(), dtype=tensor.dtype
             )
         if is_read and tensor.requires_grad and not self.depth:
+            if is_real(tensor) and not self.memory[tensor].storage.live:
+                # It was frozen when it was first read. Those reads keep an input that gets no gradient.
+                self.lift(tensor)
             # The function may have called `requires_grad_` on an input.
             self.memory[tensor].storage.live |= id(tensor) in self.inputs
             self.custom_functions.attach(tensor)

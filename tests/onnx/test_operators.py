@@ -180,3 +180,19 @@ def test_the_extremes_of_an_axis_that_turns_out_empty():
     body = "a = ReduceMax<axes=[1]>(x) b = ReduceMin<axes=[1]>(x)"
     largest, smallest = program(f"(float[2, n] x) => (float[] a, float[] b) {{ {body} }}", 13)(floats(2, 0))
     assert largest.tolist() == [[-np.inf]] * 2 and smallest.tolist() == [[np.inf]] * 2
+
+
+@pytest.mark.parametrize("scales", [(0.6, 0.6), (1.5, 0.7), (0.5, 2)])
+def test_nearest_resize_of_opset_10_rounds_up_where_it_shrinks(scales):
+    scales, x = np.array(scales, np.float32), floats(9, 23)
+    assert_matches(model("(float[h, w] x) => (float[] y) { y = Resize(x, s) }", 10, s=scales), [x])
+    assert_matches(model("(float[h, w] x, float[2] s) => (float[] y) { y = Resize(x, s) }", 10), [x, scales])
+
+
+def test_a_backward_slice_from_before_the_start_takes_the_first_element():
+    bounds = {"stop": np.array([-100]), "axis": np.array([0]), "step": np.array([-1])}
+    body = "=> (float[] y) { y = Slice(x, start, stop, axis, step) }"
+    xs, start = [floats(n) for n in (0, 1, 4, 5, 7)], np.array([-5])
+    assert_matches(model(f"(float[n] x) {body}", start=start, **bounds), *([x] for x in xs))
+    assert_matches(model(f"(float[3] x) {body}", start=start, **bounds), [floats(3)])
+    assert_matches(model(f"(float[n] x, int64[1] start) {body}", **bounds), *([x, start] for x in xs))

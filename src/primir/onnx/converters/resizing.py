@@ -81,10 +81,19 @@ def resize(
 
 @converts("Resize", "Upsample")
 def _(x: Tensor, scales: Any, *, mode: str = "nearest") -> Tensor:
-    mode = "linear" if mode == "bilinear" else mode
-    return resize(
-        x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-    )
+    how: Any = {
+        "mode": "linear" if mode == "bilinear" else mode,
+        "coordinate_transformation_mode": "asymmetric",
+    }
+    scales = elements(scales)
+    # Before opset 11, an axis that shrinks takes the next pixel, and one that grows the previous.
+    for axis, scale in enumerate(scales if mode == "nearest" else ()):
+        if isinstance(scale, Tensor) or scale < 1:
+            size = scaled(x.sizes[axis], scale).size
+            positions = cast(internal.iota(size), FLOAT32) / scale
+            x = read_nearest(x, pr.where(scale < 1, pr.ceil(positions), positions), axis, "floor")
+            scales[axis] = 1
+    return resize(x, None, scales, nearest_mode="floor", **how)
 
 
 @converts("GridSample")

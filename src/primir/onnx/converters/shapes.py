@@ -72,7 +72,14 @@ def _(x: Tensor, *, axis: int = 1) -> Tensor:
     return pr.reshape(x, (numel(x.sizes[:axis]), numel(x.sizes[axis:])))
 
 
-converts("Slice")(sliced)
+@converts("Slice")
+def _(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
+    starts, steps = signed_sizes_of(starts), static(steps, "steps")
+    for i, (axis, step) in enumerate(zip(static(axes, "axes") or range(len(starts)), steps or ())):
+        # Going backward from before the first element takes that element, where Python takes none.
+        if step < 0 and not (isinstance(starts[i], int) and starts[i] >= -1):
+            starts[i] = max_size(starts[i], -x.sizes[normalize_axis(axis, x.ndim)])
+    return sliced(x, starts, ends, axes, steps)
 
 
 def chunk_sizes(length: Size, chunk: Size, count: int) -> list[Size]:

@@ -164,3 +164,11 @@ def test_a_long_scatter_keeps_the_sign_of_a_zero_that_it_misses():
 def test_an_empty_row_checks_no_index():
     step = pr.jit(lambda x, y: pr.sum(x[pr.zeros(y.shape, int)] * y, 1), shapes={"x": "m", "y": "3, m"})
     assert step(np.zeros(0), np.zeros((3, 0))).tolist() == [0, 0, 0]
+
+
+def test_a_loop_is_not_split_into_two_of_negative_length():
+    def function(x, weight, bias):
+        return pr.sum(pr.nn.conv1d(x, weight, bias, padding=1, groups=2))
+
+    arrays = np.ones((1, 32, 4)), np.ones((2, 16, 2)), np.ones(2)
+    assert pr.jit(function, shapes={"x": "k, 32, m"})(*arrays) == 2 * (4 * 16 * 2 + 5)

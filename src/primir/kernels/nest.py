@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from primir.ir import is_float
+from primir.ir import Graph, is_float
 from primir.kernels.body import Body, Node, Place, Store, counters_of, places_in, slope, substitute_counters
 from primir.kernels.elements import cost_of
 from primir.kernels.frame import KernelSpec, Lanes, is_interleaved
@@ -33,14 +33,26 @@ def extent_of(counter: Expr) -> Size:
     return counter.atom.args[0]
 
 
-def _period(atom: Atom, counter: Expr) -> tuple[Size, bool] | None:
+def _period(atom: Atom, counter: Expr, body: Graph) -> tuple[Size, bool] | None:
     """How many steps of `counter` move a quotient by 1, and whether it is just `counter // period`."""
     if atom.kind != "floordiv" or str(counter) not in atom.symbols:
         return None
     assert counter.atom
     step, rest = split_linear(atom.args[0], counter.atom)
-    period = exact_quotient(atom.args[1], step)
-    return None if period is None else (period, rest == 0)
+    if (period := exact_quotient(atom.args[1], step)) is None:
+        return None
+    if is_nonnegative(period) or (rest == 0 and _is_product_of_axes(period, body)):
+        return period, rest == 0
+    return (-period, False) if is_nonnegative(-period) else None
+
+
+def _is_product_of_axes(size: Size, body: Graph) -> bool:
+    """Then it is not negative, though the sizes alone may not prove that, as with `h - 2`."""
+    values = (*body.inputs, *(op.result for op in body.ops))
+    for length in dict.fromkeys(n for value in values for n in value.shape if isinstance(n, Expr)):
+        while quotient := exact_quotient(size, length):
+            size = quotient
+    return is_nonnegative(size)
 
 
 class Nest:
@@ -88,10 +100,10 @@ class Nest:
             if atom.kind == "floordiv" and isinstance(atom.args[0], Expr):
                 atoms.extend(atom.args[0].atoms)
         for whole in self.kept + self.reduced:
-            periods = {atom: period for atom in atoms if (period := _period(atom, whole))}
-            for low, is_plain in periods.values():
+            periods = {atom: period for atom in atoms if (period := _period(atom, whole, self.spec.body))}
+            for low, _ in periods.values():
                 high = exact_quotient(extent_of(whole), low)
-                if high is None or 1 in (low, high) or not (is_plain or is_nonnegative(low)):
+                if high is None or 1 in (low, high):
                     continue
                 outer, inner = symbol(f"{whole}0", high), symbol(f"{whole}1", low)
                 group = self.kept if whole in self.kept else self.reduced

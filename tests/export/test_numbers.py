@@ -169,3 +169,7 @@ def test_attention_gives_zero_where_every_score_is_minus_infinity():
 
 def test_a_backward_slice_that_starts_before_the_axis_is_empty():
     assert_exports(pr.trace(lambda x: x[:, -4::-1], floats(2, 3)), [floats(2, 3)])
+
+
+def test_the_logarithm_of_a_subnormal_is_not_taken_for_a_whole_number():
+    assert_accurate(pr.log10, np.float32([1e-45, 1e-44, 1e-3, 1000]))

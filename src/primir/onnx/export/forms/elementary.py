@@ -69,9 +69,10 @@ def _(y: Tensor, x: Tensor) -> Tensor:
 
 def _logarithm(base: int) -> Callable[[Tensor], Tensor]:
     def write(x: Tensor) -> Tensor:
-        # Powers of the base come out as whole numbers.
+        # Powers of the base come out as whole numbers. Among subnormals, a power may be far from exact.
         y = pr.log(x) * (1 / math.log(base))
-        return pr.where(base ** pr.round(y) == x, pr.round(y), y)
+        whole = pr.round(y)
+        return pr.where((base**whole == x) & (pr.abs(y - whole) < 1e-4), whole, y)
 
     return write
 

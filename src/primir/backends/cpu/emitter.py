@@ -303,10 +303,31 @@ class _Emitter:
         lanes = f"<{type.lanes} x i1> splat (i1 true)" if mask is None else self.typed(mask)
         return name, [f"{_spell(pointer.type)} align 1 {self.name(pointer)}", lanes]
 
+    def is_half_a_register(self, type: Type, pointer: Reg) -> bool:
+        return self.target is AVX512 and (type.bits, type.lanes, pointer.type.lanes) == (8, 8, 1)
+
+    def widened_mask(self, mask: Reg) -> Reg:
+        """LLVM 22 would do this by a `kmovb`, which it drops when it spills, so that stray lanes are on."""
+        bits = self.assign(f"zext i8 {self.assign(f'bitcast {self.typed(mask)} to i8')} to i16")
+        opaque = self.assign(f'call i16 asm "", "=r,0"(i16 {bits})')
+        return self.named(self.assign(f"bitcast i16 {opaque} to <16 x i1>"), mask, mask.type.vector(16))
+
+    def resized(self, x: Reg, lanes: int) -> Reg:
+        type = x.type.vector(lanes)
+        return self.named(self._shuffle(type, x, x, tuple(range(lanes))), x, type)
+
+    def named(self, name: str, neighbour: Reg, type: Type) -> Reg:
+        reg = Reg(neighbour.function, type, neighbour.depth)
+        self.names[reg] = name
+        return reg
+
     def _load(self, type: Type, pointer: Reg, mask: Reg | None = None, *, detail: None) -> str:
         # Weights are read where they lie in a model file, at any alignment.
         if mask is None and pointer.type.lanes == 1:
             return self.assign(f"load {_spell(type)}, {self.typed(pointer)}, align 1")
+        if mask is not None and self.is_half_a_register(type, pointer):
+            wide = self._load(type.vector(16), pointer, self.widened_mask(mask), detail=None)
+            return self.name(self.resized(self.named(wide, mask, type.vector(16)), 8))
         name, args = self.masked(("load", "gather"), type, pointer, mask)
         return self.invoke(name, type, *args, f"{_spell(type)} zeroinitializer")
 
@@ -315,6 +336,8 @@ class _Emitter:
             self.lines.append(
                 f"store {self.typed(value)}, {self.typed(pointer)}, align {value.type.bits // 8}"
             )
+        elif mask is not None and self.is_half_a_register(value.type, pointer):
+            self._store(None, pointer, self.resized(value, 16), self.widened_mask(mask), detail=None)
         else:
             name, args = self.masked(("store", "scatter"), value.type, pointer, mask)
             self.invoke(name, None, self.typed(value), *args)

@@ -5,6 +5,7 @@ import pytest
 
 import primir as pr
 from tests.fuzz.machines import fenced
+from tests.semantics.processes import in_new_process
 
 
 def floats(*shapes):
@@ -172,3 +173,62 @@ def test_a_loop_is_not_split_into_two_of_negative_length():
 
     arrays = np.ones((1, 32, 4)), np.ones((2, 16, 2)), np.ones(2)
     assert pr.jit(function, shapes={"x": "k, 32, m"})(*arrays) == 2 * (4 * 16 * 2 + 5)
+
+
+def bytes_beside_doubles():
+    def function(a, b):
+        equal = a == b
+        return np.arccosh(a), equal
+
+    compiled, x = pr.jit(function, shapes={"a": "n, m", "b": "n, m"}), np.ones((1, 17))
+    return all(compiled(x, x)[1].all() for _ in range(1000))
+
+
+def test_bytes_beside_doubles_stay_inside_their_buffer():
+    """So many masks are live that one is spilled. A store past the end would corrupt the heap."""
+    assert in_new_process(bytes_beside_doubles)
+
+
+def test_a_matmul_reads_overlapping_windows_of_a_transpose():
+    def function(x, weight):
+        return pr.nn.conv1d(x.T.reshape(1, 1, -1)[..., :24], weight)
+
+    x, weight = floats((5, 4, 3), (8, 1, 5))
+    windows = np.lib.stride_tricks.sliding_window_view(x.T.ravel()[:24], 5)
+    np.testing.assert_allclose(pr.jit(function)(x, weight)[0], weight[:, 0] @ windows.T, atol=1e-6)
+
+
+def test_a_negative_size_takes_no_memory_from_the_others():
+    def function(x, y):
+        z = x[x > 0]
+        return pr.cumsum(pr.full((z.shape[0] - 3, 199_000), pr.cumsum(y * z[0])[-1]), axis=0)
+
+    with pytest.raises(pr.ShapeError):
+        pr.jit(function)(np.ones(2), np.ones(200_000))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda a, b: pr.sum(a + b),
+        lambda a, b: pr.sum(pr.zeros(a.shape[0] - b.shape[0]) + a[b.shape[0] :]),
+        lambda a, b: pr.sort(pr.ones((a.shape[0] - b.shape[0], 100)) * a[0]).max(),
+    ],
+)
+def test_sizes_need_not_fit_where_nothing_runs(body):
+    def function(a, b):
+        looped = pr.while_loop(lambda total: total > 9, lambda total: total - body(a, b), a.sum())
+        return pr.cond(looped > 9, lambda: body(a, b), lambda: looped)
+
+    compiled = pr.jit(function, shapes={"a": "n", "b": "m"})
+    assert [compiled(np.ones(n), np.ones(m)) for n, m in [(3, 5), (5, 3)]] == [3, 5]
+
+
+def test_a_prepared_weight_and_a_kernel_agree_on_a_value():
+    (weight,) = floats(256)
+
+    def function(x):
+        gate = pr.tanh(pr.asarray(weight))
+        return (x + gate * 2).max(0) / 2 - gate
+
+    assert not pr.jit(function)(np.zeros((3, 256), np.float32)).any()

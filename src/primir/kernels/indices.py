@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from primir.ir import Op, Value
@@ -110,6 +111,15 @@ def _spanned_by(layout: Strided, size: Size, stride: Size) -> Strided | None:
     return Strided(sizes, strides)
 
 
+def _overlaps(layout: Strided) -> bool:
+    """Whether two axes may run over the same elements, as windows do. Their offsets then do not add up."""
+    spans = [(stride, size * stride) for size, stride in layout.runs() if stride != 0]
+    return any(
+        exact_quotient(step, other_reach) is None and exact_quotient(other_step, reach) is None
+        for (step, reach), (other_step, other_reach) in combinations(spans, 2)
+    )
+
+
 def _broadcast(x: Strided, shape: Shape, **attrs: Any) -> Strided:
     strides = tuple(0 if size == 1 else stride for size, stride in zip(x.shape, x.strides))
     return Strided(shape, (0,) * (len(shape) - len(strides)) + strides, x.offset)
@@ -167,7 +177,7 @@ class View(NamedTuple):
             batch = inner.part(slice(-2))._replace(offset=inner.offset)
             return Matrix(batch, inner.part(slice(-2, -1)), inner.part(slice(-1, None)))
         axes = [part for axis in zip(outer[0].shape, outer[0].strides) if (part := _spanned_by(inner, *axis))]
-        if len(outer) > 1 or outer[0].offset != 0 or len(axes) < len(outer[0].shape):
+        if len(outer) > 1 or outer[0].offset != 0 or len(axes) < len(outer[0].shape) or _overlaps(outer[0]):
             return None
         *leading, rows, columns = axes
         shape = tuple(size for axis in leading for size in axis.shape)
@@ -266,7 +276,8 @@ class Sizes:
         if atom.kind == "ramp":
             return args[0].apply("max", 0)
         if atom.kind == "broadcast":
-            return reduce(lambda a, b: a.eq(1).select(b, a), args)
+            # Sizes that do not fit, as in a branch that is not taken, must give what `broadcast_size` gives.
+            return reduce(lambda a, b: a.eq(1).select(b, b.eq(1).select(a, a.apply("min", b))), args)
         a, b = args
         divisor = b if b.constant else b.eq(0).select(1, b)
         if all(map(is_nonnegative, atom.args)):

@@ -50,6 +50,11 @@ def _worth_preparing(graph: Graph) -> dict[Value, None]:
                 chosen[value] = None
             elif (is_packed or view.repeats) and not view.source.made_by("weight"):
                 chosen[view.source] = None
+    # A kernel would round otherwise than NumPy, so it computes none of the values on the way again.
+    for op in reversed(graph.ops):
+        if op.results and op.results[0] in chosen:
+            sources = (view_of(value).source for value in op.operands)
+            chosen |= {value: None for value in sources if origins.get(value) and not value.made_by("weight")}
     return chosen
 
 

@@ -148,7 +148,8 @@ class Driver:
     def padded(self, size: Size) -> Reg:
         if isinstance(size, int):
             return self.function.constant(-(-size // ALIGNMENT) * ALIGNMENT)
-        return (self.sizes(size) + (ALIGNMENT - 1)) & -ALIGNMENT
+        # Memory is reserved ahead of the checks of its sizes, so one may still be negative.
+        return (self.sizes(size).apply("max", 0) + (ALIGNMENT - 1)) & -ALIGNMENT
 
     def reserve(self, slots: Sequence[Size]) -> list[Reg]:
         if not slots:

@@ -37,6 +37,7 @@ def with_range_checks(graph: Graph) -> Graph:
 
 def _ranges(op: Op) -> Iterator[Relation]:
     name = op.definition.name
+    yield from (Relation(0, "<=", size) for size in _broadcast_members(op.attrs.sizes()))
     if name == "iota" or name == "scan":
         yield Relation(0, "<=", op.attrs["size" if name == "iota" else "length"])
     elif name == "slice_axis" and isinstance(size := op.attrs["size"], Expr):
@@ -47,6 +48,12 @@ def _ranges(op: Op) -> Iterator[Relation]:
             if not Relation(0, "<=", room).decide():
                 # An empty slice may lie anywhere.
                 yield Relation(0, "<=", room * min_size(size, 1))
+
+
+def _broadcast_members(sizes: Iterable[Size]) -> Iterator[Size]:
+    for atom in dict.fromkeys(atom for size in sizes if isinstance(size, Expr) for atom in size.atoms):
+        yield from _broadcast_members(atom.args)
+        yield from atom.args if atom.kind == "broadcast" else ()
 
 
 def with_overflow_checks(lowered: Graph, original: Graph) -> Graph:
@@ -101,14 +108,14 @@ def _limits(sizes: Iterable[Size]) -> Iterator[Relation]:
                 args = [_without_ceiling(atom.args[0])] if atom.kind == "ramp" else atom.args
                 pending += [arg for arg in args if arg not in seen]
                 seen.update(args)
-                if atom.kind == "broadcast":
-                    yield from (Relation(0, "<=", arg) for arg in atom.args)
     for monomial, scale in scales.items():
         if scale > MAX_TERM:
             raise OutOfMemoryError(f"{_TOO_LARGE}: {scale}")
         product: Size = 1
         for atom in monomial:
-            magnitude = atom.size if atom.nonnegative else max_size(atom.size, -atom.size)
+            # A broadcast in a branch that is not taken may be negative after all.
+            parts = atom.args if atom.kind == "broadcast" else [atom.size]
+            magnitude = sum(max_size(part, -part) for part in parts)
             yield Relation(magnitude, "<=", MAX_TERM // scale // max_size(product, 1))
             product = product * magnitude
 

@@ -117,9 +117,9 @@ class _Noise:
         magnitude = self._magnitude(op, operands, y, wide)
         scale = (scale + _epsilon(wide) * magnitude) * self.rng.uniform(0.5, 1, y.shape)
         spoiled = np.where(np.isfinite(y), y + signs * scale, y)
-        # Terms that nearly cancel may do so exactly.
-        cancels = (abs(y) < _epsilon(wide) * magnitude) & (self._choose(op, [0, 0, 1], y.shape) > 0)
-        spoiled = np.where(cancels, 0, spoiled)
+        # A sum that is nearly zero, or another whole number, may be so exactly.
+        is_near = abs(y - np.round(y)) < _epsilon(wide) * magnitude
+        spoiled = np.where(is_near & (self._choose(op, [0, 0, 1], y.shape) > 0), np.round(y), spoiled)
         spoiled = np.where(spoiled == 0, y if inexact else 0 * signs, spoiled)
         # In another order, a partial result might have overflowed. Derivative rules may drop a zero's NaN.
         unknown = ~(magnitude < np.finfo(wide).max) & _finite_inputs(op, operands)

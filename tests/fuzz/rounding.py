@@ -12,7 +12,7 @@ from primir.backends.reference import run_reference
 from primir.ir import is_float
 from primir.ir.types import FLOAT32, FLOAT64, HALF_DTYPES
 
-TRIALS, MARGIN, ULPS = 96, 8, 4
+TRIALS, MARGIN, ULPS = 192, 8, 4
 _SUMS = {"sum", "sum_to", "running_sum", "matmul", "scatter"}
 _PRODUCTS = {"prod", "running_product"}
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "astype"}
@@ -82,17 +82,18 @@ class _Noise:
     """An observer that spoils each result by as much as a right implementation might.
 
     Real errors are not independent: on equal operands, an op errs alike in every element and in every step
-    of a loop. So every other trial makes one choice per op.
+    of a loop. So every other trial makes one choice per op. Nor are they always large, so half of the trials
+    move a result by a float or two, which finds exact ties, and leave some results alone.
     """
 
     def __init__(self, trial, respelt):
         self.rng, self.is_biased, self.choices = np.random.default_rng(trial), trial % 2, {}
-        self.respelt = respelt
+        self.respelt, self.is_gentle = respelt, trial % 4 >= 2
 
     def _choose(self, op, options, shape):
         if not self.is_biased:
             return self.rng.choice(options, shape)
-        return np.full(shape, self.choices.setdefault((op, len(options)), self.rng.choice(options)))
+        return np.full(shape, self.choices.setdefault((op, str(options)), self.rng.choice(options)))
 
     def __call__(self, op, operands, results):
         if op.name == "bitcast" and is_float(operands[0].dtype):
@@ -116,6 +117,8 @@ class _Noise:
         scale = np.where(y == 0, 0, float(info.smallest_subnormal)) + _epsilon(result.dtype) * abs(y)
         magnitude = self._magnitude(op, operands, y, wide)
         scale = (scale + _epsilon(wide) * magnitude) * self.rng.uniform(0.5, 1, y.shape)
+        if self.is_gentle:
+            scale = np.minimum(scale, abs(np.spacing(result)) * self._choose(op, [0, 1, 1, 2], y.shape))
         spoiled = np.where(np.isfinite(y), y + signs * scale, y)
         # A sum that is nearly zero, or another whole number, may be so exactly.
         is_near = abs(y - np.round(y)) < _epsilon(wide) * magnitude
@@ -124,6 +127,7 @@ class _Noise:
         # In another order, a partial result might have overflowed. Derivative rules may drop a zero's NaN.
         unknown = ~(magnitude < np.finfo(wide).max) & _finite_inputs(op, operands)
         unknown |= op.tags.derived & ~np.isfinite(y)
+        unknown &= not self.is_gentle or self._choose(op, [0, 0, 0, 1], y.shape) > 0
         anything = self._choose(op, [np.nan, np.inf, -np.inf, 0, 1], y.shape) if unknown.any() else 0
         return np.where(unknown, anything, spoiled).astype(result.dtype)
 

@@ -73,3 +73,17 @@ def test_every_float16_converts_both_ways(machine):
     for actual, wanted in zip(compiled_for(program, machine)(halves, floats), expected):
         np.testing.assert_array_equal(actual, wanted, strict=True)
         assert np.array_equal(np.signbit(actual[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_erf_on_each_of_its_pieces(machine):
+    """Beside float64, a vector has half as many lanes."""
+    x = np.linspace(-4.5, 4.5, 3001, dtype=np.float32)
+    exact = np.array([float(mpmath.erf(float(point))) for point in x])
+    alone, beside_doubles = (
+        compiled_for(pr.trace(function, x), machine)(x)
+        for function in (pr.erf, lambda x: pr.erf(x).astype("float64"))
+    )
+    np.testing.assert_array_max_ulp(alone, exact.astype(np.float32), 2)
+    np.testing.assert_array_equal(beside_doubles, alone)
+    assert alone[-1] == 1

@@ -195,7 +195,7 @@ for _name, _rule in _LOWERINGS.items():
     getattr(elementwise.ops, _name).definition.attach("lowering", _rule)
 
 # Roughly the instructions per vector, for cost models.
-_COSTS = {"divide": 5, "sqrt": 6, "truncate_divide": 40, "fmod": 400, "pow": 90, "atan2": 30, "erf": 28}
+_COSTS = {"divide": 5, "sqrt": 6, "truncate_divide": 40, "fmod": 400, "pow": 90, "atan2": 30, "erf": 20}
 _COSTS |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh"), 20)
 
 

@@ -132,6 +132,10 @@ class Reg:
     def shuffle(self, other: Reg, picks: Sequence[int]) -> Reg:
         return self.function.pure("shuffle", self.type.vector(len(picks)), self, other, detail=tuple(picks))
 
+    def look_up(self, table: Sequence[float]) -> Reg:
+        """One of 16 float32 numbers, by the low four bits of a 32-bit integer."""
+        return self.function.pure("look_up", self.type.like("f"), self, detail=tuple(table))
+
     def across(self, combine: Callable[[Reg, Reg], Reg]) -> Reg:
         """The lanes combined into a scalar, half with half."""
         x = self

@@ -97,11 +97,22 @@ def tanh(x: Reg) -> Reg:
 
 def erf(x: Reg) -> Reg:
     size = _at_most(x.apply("abs"), _ERF_SATURATES[x.type.bits])
+    return (_erf_in_pieces if x.type.bits == 32 else _erf_near_or_far)(size).apply("copysign", x)
+
+
+def _erf_in_pieces(size: Reg) -> Reg:
+    piece, shifted = _round_product(size, coefficients.ERF_PIECES_PER_UNIT)
+    t = fma(size, coefficients.ERF_PIECES_PER_UNIT, -piece)
+    terms = [shifted.bits_as("i").look_up(table) for table in reversed(coefficients.ERF_PIECES)]
+    return reduce(lambda total, c: fma(total, t, c), terms)
+
+
+def _erf_near_or_far(size: Reg) -> Reg:
     near = fma(_polynomial(size * size, coefficients.ERF_NEAR), size, size)
     exponent = _polynomial(size - 2, coefficients.ERF_FAR)
     n, shifted = _round_product(exponent, 1.0)
     far = fma(-_polynomial(exponent - n, coefficients.EXP2), _two_to(shifted), 1)
-    return (size >= 1).select(far, near).apply("copysign", x)
+    return (size >= 1).select(far, near)
 
 
 def _decompose(x: Reg) -> tuple[Reg, Reg]:

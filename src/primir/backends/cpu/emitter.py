@@ -5,8 +5,19 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from primir.kernels.loop_ir import Block, Branch, Cell, Function, Instruction, Loop, Module, Reg, Type
-from primir.kernels.target import AVX512, Target
+from primir.kernels.loop_ir import (
+    POINTER,
+    Block,
+    Branch,
+    Cell,
+    Function,
+    Instruction,
+    Loop,
+    Module,
+    Reg,
+    Type,
+)
+from primir.kernels.target import AVX2, AVX512, Target
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
 # By the operands' kind: float, signed, anything else.
@@ -243,6 +254,25 @@ class _Emitter:
         picks = ", ".join(f"i32 {pick}" for pick in detail)
         return self.assign(f"shufflevector {self.typed(a)}, {self.typed(b)}, <{type.lanes} x i32> <{picks}>")
 
+    def _look_up(self, type: Type, index: Reg, detail: tuple[float, ...]) -> str:
+        lanes = self.target.vector_bytes // 4
+        if self.target not in (AVX512, AVX2) or not 1 < type.lanes <= lanes:
+            table = self._address(type, struct.pack("16f", *detail))
+            number = self.assign(f"and {self.typed(index)}, {_literal(15, index.type)}")
+            place = self.assign(f"getelementptr float, ptr {table}, {_spell(index.type)} {number}")
+            return self._load(type, self.named(place, index, POINTER.vector(type.lanes)), detail=None)
+        full, picks = type.vector(lanes), self.typed(self.resized(index, lanes))
+        permute = "llvm.x86.avx512.permvar.sf.512" if self.target is AVX512 else "llvm.x86.avx2.permps"
+        found = []
+        for start in range(0, 16, lanes):
+            row = ", ".join(f"float {_literal(c, type.scalar)}" for c in detail[start : start + lanes])
+            found.append(self.invoke(permute, full, f"{_spell(full)} <{row}>", picks))
+        if self.target is AVX2:
+            sign = self.assign(f"shl {picks}, splat (i32 28)")
+            upper = self.assign(f"icmp slt <8 x i32> {sign}, zeroinitializer")
+            found = [self.assign(f"select <8 x i1> {upper}, <8 x float> {found[1]}, <8 x float> {found[0]}")]
+        return self.name(self.resized(self.named(found[0], index, full), type.lanes))
+
     def _lane_numbers(self, type: Type, detail: None) -> str:
         return f"<{', '.join(f'i{type.bits} {lane}' for lane in range(type.lanes))}>"
 
@@ -313,8 +343,8 @@ class _Emitter:
         return self.named(self.assign(f"bitcast i16 {opaque} to <16 x i1>"), mask, mask.type.vector(16))
 
     def resized(self, x: Reg, lanes: int) -> Reg:
-        type = x.type.vector(lanes)
-        return self.named(self._shuffle(type, x, x, tuple(range(lanes))), x, type)
+        type, picks = x.type.vector(lanes), tuple(lane % x.type.lanes for lane in range(lanes))
+        return x if type == x.type else self.named(self._shuffle(type, x, x, picks), x, type)
 
     def named(self, name: str, neighbour: Reg, type: Type) -> Reg:
         reg = Reg(neighbour.function, type, neighbour.depth)

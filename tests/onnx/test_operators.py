@@ -196,3 +196,12 @@ def test_a_backward_slice_from_before_the_start_takes_the_first_element():
     assert_matches(model(f"(float[n] x) {body}", start=start, **bounds), *([x] for x in xs))
     assert_matches(model(f"(float[3] x) {body}", start=start, **bounds), [floats(3)])
     assert_matches(model(f"(float[n] x, int64[1] start) {body}", **bounds), *([x, start] for x in xs))
+
+
+@pytest.mark.parametrize(
+    ("node", "rank"), [("Gemm", 2), ("ConvTranspose<output_padding=[1], strides=[2], pads=[0, 1]>", 3)]
+)
+def test_a_float16_product_is_not_rounded_before_its_bias(node, rank):
+    x, shape = np.full([1] * rank, 1 + 2**-10, np.float16), [1] * rank
+    text = f"(float16{shape} x) => (float16[] y) {{ y = {node}(x, x, bias) }}"
+    assert program(text, bias=np.float16([-1 - 2**-9]))(x).item() == 2**-20

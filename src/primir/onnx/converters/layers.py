@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from primir.frontend.importing.library import linalg, nn, pr
+from primir.frontend.importing.library import linalg, nn, pr, rounding_once
 from primir.onnx.registry import converts
 from primir.onnx.scope import Call
 from primir.ops import Tensor
@@ -18,6 +18,7 @@ converts("Einsum")(lambda *xs, equation: pr.einsum(equation, *xs))
 
 
 @converts("Gemm")
+@rounding_once
 def _(
     a: Tensor,
     b: Tensor,

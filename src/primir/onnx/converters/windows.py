@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from primir.frontend.importing.library import internal, linalg, pr
+from primir.frontend.importing.library import internal, linalg, pr, rounding_once
 from primir.frontend.importing.static import sizes_of, static
 from primir.frontend.importing.windows import (
     average_pool,
@@ -19,10 +19,11 @@ from primir.ops import Tensor
 from primir.ops.core.views import numel
 
 converts("Conv")(convolve)
-converts("ConvTranspose")(convolve_transposed)
+converts("ConvTranspose")(rounding_once(convolve_transposed))
 
 
 @converts("DeformConv")
+@rounding_once
 def _(
     x: Tensor,
     weight: Tensor,

@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache, partial
 from pathlib import Path
 from unittest import mock
 
@@ -13,6 +13,7 @@ import primir as pr
 from primir import ir
 from primir.backends.reference import run_reference
 from primir.ir.types import FLOAT64
+from primir.onnx import load
 from primir.ops.expansion import as_list
 from tests.fuzz.case import SYMBOLS, new_scope
 from tests.fuzz.machines import compiled_for, fenced, poison_workspace
@@ -211,8 +212,22 @@ def _onnx(case, program, oracle):
             oracle.counts["not exported"] += 1
             return
         # A stored index that is out of range is refused as the file loads.
-        loaded = cache(lambda: _on_reference(pr.load(Path(folder, "case.onnx"))))
-        oracle.compare(lambda *arguments: loaded()(*arguments), respelt=True)
+        oracle.compare(partial(_run_file, Path(folder, "case.onnx"), program), respelt=True)
+
+
+@lru_cache(1)
+def _for_all_sizes(path):
+    """None if its sizes are past the stated limit. In a file, axes of one name are unrelated."""
+    try:
+        return pr.load(path)
+    except pr.UnsupportedError as error:
+        if "too complicated" not in str(error):
+            raise
+
+
+def _run_file(path, program, *arguments):
+    shapes = {port.name: x.shape for port, x in zip(program.inputs, arguments)}
+    return _on_reference(_for_all_sizes(path) or load(path, shapes))(*arguments)
 
 
 _FURTHER = {

@@ -411,6 +411,9 @@ def while_loop(g):
 def vmap(g):
     x, axis = g.pick_axis()
     with g.region(f"pr.sum({x}, {axis}, {x}.dtype)") as (_, spell):
+        # The reference back end holds each value of the body for all examples at once.
+        if any(g.most_elements([g[x].sizes[axis], *g[line.name].sizes]) > 10**7 for line in g.lines):
+            raise Unsuitable
         return f"pr.vmap({spell(_escapes(g, g.pool[-1]))}, {axis})({x})"
 
 

@@ -121,8 +121,10 @@ class _Noise:
             scale = np.minimum(scale, abs(np.spacing(result)) * self._choose(op, [0, 1, 1, 2], y.shape))
         spoiled = np.where(np.isfinite(y), y + signs * scale, y)
         # A sum that is nearly zero, or another whole number, may be so exactly.
-        is_near = abs(y - np.round(y)) < _epsilon(wide) * magnitude
-        spoiled = np.where(is_near & (self._choose(op, [0, 0, 1], y.shape) > 0), np.round(y), spoiled)
+        error = _epsilon(wide) * magnitude
+        whole = np.where(abs(y) < error, 0, np.round(y))
+        lands = (abs(y - whole) < error) & (self._choose(op, [0, 0, 1], y.shape) > 0)
+        spoiled = np.where(lands, whole, spoiled)
         spoiled = np.where(spoiled == 0, y if inexact else 0 * signs, spoiled)
         # In another order, a partial result might have overflowed. Derivative rules may drop a zero's NaN.
         unknown = ~(magnitude < np.finfo(wide).max) & _finite_inputs(op, operands)

@@ -232,3 +232,14 @@ def test_a_prepared_weight_and_a_kernel_agree_on_a_value():
         return (x + gate * 2).max(0) / 2 - gate
 
     assert not pr.jit(function)(np.zeros((3, 256), np.float32)).any()
+
+
+def test_the_text_of_slices_of_slices_can_be_read_back():
+    def function(x, y):
+        for _ in range(6):
+            x = x[x.shape[0] // 2 : -y.shape[0] : 2]
+        return x
+
+    program = pr.trace(function, pr.TensorType("n"), pr.TensorType("k"))
+    assert len(str(program.outputs[0].shape)) > 1 << 14
+    assert str(pr.parse(str(program))) == str(program)

@@ -79,3 +79,15 @@ def test_the_backend_runs_models_and_nodes():
     assert_same(
         pr.onnx.backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), [x]), [np.maximum(x, 0)]
     )
+
+
+def test_sizes_that_outgrow_their_limit_are_fixed_for_each_call():
+    step = "x{1} = Concat<axis=0>(x{0}, one) s{1} = Slice(x{1}, start, end, axis, stride) x{2} = Add(s{1}, y)"
+    body = " ".join(step.format(i, f"_{i}", i + 1) for i in range(24))
+    ints = {"start": [-5], "end": [-1], "axis": [0], "stride": [2]}
+    weights = {name: np.array(value) for name, value in ints.items()} | {"one": np.float32([1])}
+    file = model(f"(float[n] x0, float[m] y) => (float[] x24) {{ {body} }}", **weights).SerializeToString()
+    feed, session = {"x0": floats(9), "y": floats(2)}, pr.onnx.InferenceSession(file)
+    with pytest.raises(pr.UnsupportedError, match="too complicated"):
+        pr.onnx.load(file)
+    np.testing.assert_allclose(session.run(None, feed), oracle(file).run(None, feed), 1e-6)

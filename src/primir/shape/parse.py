@@ -9,7 +9,7 @@ from collections.abc import Callable
 from primir.errors import FormatError
 from primir.shape.size import Expr, Shape, Size, broadcast_size, max_size, min_size, symbol
 
-MAX_CHARACTERS = 1 << 14
+MAX_CHARACTERS = 1 << 18
 MAX_TERMS = 1 << 10
 
 _OPERATORS: dict[type, Callable[..., Size]] = {
@@ -69,6 +69,6 @@ def _size(node: ast.expr) -> Size:
 def _apply(function: Callable[..., Size], sizes: list[Size]) -> Size:
     """Products and maxima can double an expression at each step, so a short text needs these limits."""
     terms = [len(size.terms) for size in sizes if isinstance(size, Expr)]
-    if math.prod(terms) > MAX_TERMS or len(str(result := function(*sizes))) > 16 * MAX_CHARACTERS:
+    if math.prod(terms) > MAX_TERMS or len(str(result := function(*sizes))) > MAX_CHARACTERS:
         raise OverflowError
     return result

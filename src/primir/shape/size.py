@@ -29,6 +29,10 @@ _fresh_numbers = itertools.count()
 _text = operator.attrgetter("text")
 
 
+class TooComplicated(UnsupportedError):
+    """An expression has outgrown the limits. With fixed shapes, it would be a number."""
+
+
 class Atom:
     """An indivisible factor. A symbol's `args` hold its exclusive upper limit, if it has one."""
 
@@ -219,7 +223,7 @@ def _intern(terms: tuple[Term, ...]) -> Expr:
 
 def _limit(amount: int, limit: int) -> None:
     if amount > limit:
-        raise UnsupportedError("a symbolic size is too complicated; fix the inputs' shapes")
+        raise TooComplicated("a symbolic size is too complicated; fix the inputs' shapes")
 
 
 def _atom(kind: AtomKind, args: Shape, text: str) -> Expr:

@@ -11,6 +11,7 @@ from primir.errors import ArgumentError, Error, ShapeError, TraceError, Unsuppor
 from primir.frontend.importing.limits import check_shape
 from primir.frontend.importing.static import NotStatic
 from primir.shape import Size, symbol
+from primir.shape.size import TooComplicated
 
 FAULTS = (Error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a converter may raise on a node that makes no sense."""
@@ -75,6 +76,8 @@ def blamed_on(node: str, error: Exception) -> Error:
     if isinstance(error, TraceError):
         problem = "it needs one of its inputs' sizes as a number; fix the shapes of the model's inputs"
         return NotStatic(f"{node}: {problem}", shapes=True)
+    if isinstance(error, TooComplicated):
+        return NotStatic(f"{node}: {error}", shapes=True)
     if not isinstance(error, Error):
         return ArgumentError(f"{node} has invalid inputs or attributes: {error}")
     error.args = (f"{node}: {error}",)

@@ -96,7 +96,7 @@ def _row(contest, suite, name, *case):
 
 
 def time_ops(chosen, size, threads):
-    settings = Settings(threads, rounds=3, round_seconds=0.008)
+    settings = Settings(threads, rounds=5, round_seconds=0.02)
     with Contest(
         [Contender(name, partial(prepare, f)) for name, f in LIBRARIES.items()], settings
     ) as contest:

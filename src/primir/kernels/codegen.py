@@ -39,10 +39,8 @@ class Generator:
         key = _structure(op)
         if key not in self._known:
             (body,), symbols = op.regions, symbols_of(op)
-            packed, shared = (
-                op.attrs["packed"],
-                {len(op.operands) + i for i, _ in op.attrs.get("inplace", ())},
-            )
+            packed = op.attrs["packed"]
+            shared = {len(op.operands) + i for i, _ in op.attrs.get("inplace", ())}
             spec = KernelSpec(self.module, self.target, body, layouts_of(op), symbols, packed, shared)
             self._known[key] = GENERATORS[op.attrs["kernel_name"]](spec), symbols
         return self._known[key]

@@ -195,8 +195,8 @@ for _name, _rule in _LOWERINGS.items():
     getattr(elementwise.ops, _name).definition.attach("lowering", _rule)
 
 # Roughly the instructions per vector, for cost models.
-_COSTS = {"divide": 5, "sqrt": 6, "truncate_divide": 40, "fmod": 400, "pow": 90, "atan2": 30, "erf": 20}
-_COSTS |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh"), 20)
+_COSTS = {"divide": 5, "sqrt": 6, "truncate_divide": 40, "fmod": 400, "pow": 90, "atan2": 30}
+_COSTS |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"), 20)
 
 
 def cost_of(op: Op) -> int:

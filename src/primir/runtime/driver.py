@@ -185,8 +185,11 @@ class Driver:
     def ledger(self, kernel: Op, result: Reg, calls: Reg | int = 1) -> Iterator[list[Reg]]:
         """The ledger, if the kernel needs one, for so many calls on `result`. An open one goes on."""
         op = kernel.regions[0].ops[-1]
-        if not needs_ledger(op) or result in self._ledgers:
-            yield [self._ledgers[result]] if needs_ledger(op) else []
+        if not needs_ledger(op):
+            yield []
+            return
+        if result in self._ledgers:
+            yield [self._ledgers[result]]
             return
         size = ledger_bytes(self.sizes(op.operands[1].type.numel) * calls, self.generator.target)
         ledger = self.function.call("malloc", size, returns=POINTER)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from primir.ir import Graph, Op, is_float
@@ -16,10 +15,8 @@ from primir.ops.tensor import Tensor
 from primir.shape import Size
 from primir.transforms.batching import Batched, batch, one_by_one, with_batch_axis
 from primir.transforms.decompose import expand, is_composite
-from primir.transforms.derivative_regions import DerivativeRule
-from primir.transforms.forward import Tangents, or_zeros
-from primir.transforms.regions import loop_flags, run, select, split, spread
-from primir.transforms.reverse import Backward
+from primir.transforms.regions import loop_flags, run, select, split
+from primir.transforms.wrapped_rules import WrappedRule
 
 
 def _varies(graph: Graph, batched: Sequence[bool]) -> list[bool]:
@@ -120,53 +117,20 @@ def _batch_while(op: Op, operands: list[Tensor], batched: list[bool], size: Size
     return while_tensors(goes_on, step, carry), flags[:carried]
 
 
-@dataclass(frozen=True, eq=False)
-class _BatchedRule:
-    """A derivative rule, applied to each example."""
+class _BatchedRule(WrappedRule[bool]):
+    """A derivative rule, applied to each example. Its facts say which tensors are batched."""
 
-    rule: DerivativeRule
-    result_count: int
-    batched: list[bool]
-
-    def _mapped(
-        self, function: Callable[..., list[Tensor]], tensors: list[Tensor], has: list[bool]
+    def run(
+        self, function: Callable[..., list[Tensor]], tensors: list[Tensor], facts: list[bool]
     ) -> list[Tensor]:
-        types = [x.type.with_shape(x.sizes[1:]) if flag else x.type for x, flag in zip(tensors, has)]
+        types = [x.type.with_shape(x.sizes[1:]) if flag else x.type for x, flag in zip(tensors, facts)]
         (graph,), captured = trace_regions([function], types)
         # Read from the operands, since a pass may have replaced the symbols in the op's types.
-        size = select(tensors, has)[0].sizes[0]
-        return with_batch_axis(*batch(graph, tensors + captured, has + [False] * len(captured), size), size)
+        size = select(tensors, facts)[0].sizes[0]
+        return with_batch_axis(*batch(graph, tensors + captured, facts + [False] * len(captured), size), size)
 
-    def pushforward(self, operands: list[Tensor], tangents: Tangents) -> tuple[list[Tensor], Tangents]:
-        given = [dx is not None for dx in tangents]
-
-        def jvp(*tensors: Tensor) -> list[Tensor]:
-            primals, rest = split(tensors, len(operands))
-            results, result_tangents = self.rule.pushforward(primals, spread(rest, given))
-            return results + or_zeros(result_tangents, results)
-
-        tensors = operands + [dx for dx in tangents if dx is not None]
-        batched = self.batched + select(self.batched, given)
-        results, rest = split(self._mapped(jvp, tensors, batched), self.result_count)
-        return results, list(rest)
-
-    def pullback(self, operands: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Backward]:
-        def forward(*primals: Tensor) -> list[Tensor]:
-            return self.rule.pullback(list(primals), wanted)[0]
-
-        results = self._mapped(forward, operands, self.batched)
-
-        def vjp(*tensors: Tensor) -> list[Tensor]:
-            primals, cotangents = split(tensors, len(operands))
-            return select(or_zeros(self.rule.pullback(primals, wanted)[1](list(cotangents)), primals), wanted)
-
-        def backward(cotangents: Tangents) -> Tangents:
-            tensors = operands + or_zeros(cotangents, results)
-            per_example = self._mapped(vjp, tensors, self.batched + [True] * len(results))
-            batched = select(self.batched, wanted)
-            return spread([ct if flag else sum(ct, 0) for ct, flag in zip(per_example, batched)], wanted)
-
-        return results, backward
+    def gradient(self, ct: Tensor, fact: bool) -> Tensor:
+        return ct if fact else sum(ct, 0)
 
     def __repr__(self) -> str:
         return f"vmap({self.rule!r})"
@@ -180,7 +144,7 @@ def _batch_call(op: Op, operands: list[Tensor], batched: list[bool], size: Size)
         return _run_batched(body, inputs, batched, everything, size)
 
     regions, _ = trace_regions([batched_body], [x.type for x in operands])
-    batched_rule = rule and _BatchedRule(rule, len(op.results), batched)
+    batched_rule = rule and _BatchedRule(rule, batched, everything)
     return control.call.bind(*operands, regions=regions, rule=batched_rule), everything
 
 

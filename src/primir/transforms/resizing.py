@@ -10,10 +10,7 @@ from primir.ops.core.control import trace_regions
 from primir.ops.tensor import Tensor
 from primir.rewrite import Rebuild
 from primir.shape import Size, symbol
-from primir.transforms.derivative_regions import DerivativeRule
-from primir.transforms.forward import Tangents, or_zeros
-from primir.transforms.regions import select, split, spread
-from primir.transforms.reverse import Backward
+from primir.transforms.wrapped_rules import WrappedRule
 
 
 class Resize(Rebuild):
@@ -28,44 +25,16 @@ class Resize(Rebuild):
 
 
 @dataclass(frozen=True, eq=False)
-class _ResizedRule:
+class _ResizedRule(WrappedRule[TensorType]):
     """A rule's Python may close over sizes, so it is traced under the symbols that it was written for."""
 
-    rule: DerivativeRule
-    inputs: list[TensorType]
-    outputs: list[TensorType]
     sizes: Mapping[str, Size]
 
-    def _run(
-        self, function: Callable[..., list[Tensor]], types: list[TensorType], tensors: list[Tensor]
+    def run(
+        self, function: Callable[..., list[Tensor]], tensors: list[Tensor], facts: list[TensorType]
     ) -> list[Tensor]:
-        (graph,), captured = trace_regions([function], types)
+        (graph,), captured = trace_regions([function], facts)
         return list(map(Tensor, Resize(self.sizes).inline(graph, [x.value for x in tensors + captured])))
-
-    def pushforward(self, operands: list[Tensor], tangents: Tangents) -> tuple[list[Tensor], Tangents]:
-        given = [dx is not None for dx in tangents]
-
-        def jvp(*tensors: Tensor) -> list[Tensor]:
-            primals, rest = split(tensors, len(operands))
-            results, result_tangents = self.rule.pushforward(primals, spread(rest, given))
-            return results + or_zeros(result_tangents, results)
-
-        tensors = operands + [dx for dx in tangents if dx is not None]
-        both = self._run(jvp, self.inputs + select(self.inputs, given), tensors)
-        return both[: len(self.outputs)], list(both[len(self.outputs) :])
-
-    def pullback(self, operands: list[Tensor], wanted: list[bool]) -> tuple[list[Tensor], Backward]:
-        results = self._run(lambda *xs: self.rule.pullback(list(xs), wanted)[0], self.inputs, operands)
-
-        def vjp(*tensors: Tensor) -> list[Tensor]:
-            primals, cotangents = split(tensors, len(operands))
-            return select(or_zeros(self.rule.pullback(primals, wanted)[1](list(cotangents)), primals), wanted)
-
-        def backward(cotangents: Tangents) -> Tangents:
-            tensors = operands + or_zeros(cotangents, results)
-            return spread(self._run(vjp, self.inputs + self.outputs, tensors), wanted)
-
-        return results, backward
 
     def __repr__(self) -> str:
         return repr(self.rule)
